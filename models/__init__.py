@@ -1,0 +1,1 @@
+"""Classifiers and their training. Nothing here imports Beam."""

@@ -1,0 +1,15 @@
+"""The errors that commands print as a message, without a traceback."""
+
+
+class EdusieveError(Exception):
+    """Something the user can put right. The message says how."""
+
+
+class BadScoreError(EdusieveError):
+    """The model gave NaN or infinity for a page."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote inside a message of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__

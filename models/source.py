@@ -1,0 +1,188 @@
+"""Find a model by hub name, folder or URL, pin it, and load it without running its code."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from models.errors import EdusieveError, first_line
+
+PUBLISHED = "HuggingFaceFW/fineweb-edu-classifier"
+
+# The only files that we fetch or read. Together they decide a score.
+_FILES = (
+    "config.json",
+    "model.safetensors",
+    "model-*.safetensors",
+    "model.safetensors.index.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+)
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    """A model as pinned at launch. Equal fingerprints mean equal files, wherever they lie."""
+
+    name: str
+    revision: str | None
+    fingerprint: str
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "edusieve")
+    return Path(os.environ.get("EDUSIEVE_CACHE", default))
+
+
+def resolve(name: str, option: str = "--model") -> ModelRef:
+    """Fetch and pin a model. `option` is the flag that error messages point to."""
+    name = name.removeprefix("file://")
+    revision = None
+    if "://" in name:
+        folder = _from_store(name, option)
+    elif (folder := Path(name).expanduser()).is_dir():
+        name = str(folder.resolve())
+    elif name.startswith((".", "/", "~")) or folder.exists():
+        raise EdusieveError(f"{name} is not a folder. Give {option} a model folder or a hub name.")
+    else:
+        name, _, wanted = name.partition("@")
+        folder = _from_hub(name, wanted or None, option)
+        revision = folder.name
+    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
+        raise EdusieveError(
+            f"{name} needs config.json and model.safetensors. Pickled weights (.bin) are never "
+            f"loaded: save the model again with save_pretrained, or pass another {option}."
+        )
+    return ModelRef(name, revision, _fingerprint(folder))
+
+
+def load_classifier(ref: ModelRef) -> tuple[Any, Any]:
+    """A fresh fp32 (model, tokenizer) with one output."""
+    model, tokenizer, missing = _load(ref, "AutoModelForSequenceClassification")
+    if missing:
+        raise EdusieveError(
+            f"{ref.name} is not a trained classifier: it lacks {missing[0]}. "
+            "Make one from it with `edusieve train --encoder`, or pass another --model."
+        )
+    if model.config.num_labels != 1:
+        raise EdusieveError(
+            f"{ref.name} has {model.config.num_labels} outputs, and a score needs exactly one. "
+            "Pass another --model."
+        )
+    return model, tokenizer
+
+
+def load_encoder(ref: ModelRef) -> tuple[Any, Any]:
+    """A fresh fp32 (BertModel, tokenizer). Its pooler is random if the files hold none."""
+    from models.bert import is_plain_bert
+
+    model, tokenizer, missing = _load(ref, "AutoModel")
+    if not is_plain_bert(model.config) or any(not key.startswith("pooler") for key in missing):
+        raise EdusieveError(
+            f"{ref.name} is not a standard BERT encoder. "
+            "Pass one as --encoder, such as intfloat/e5-small-v2."
+        )
+    return model, tokenizer
+
+
+def _load(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]]:
+    import torch
+    import transformers
+
+    folder = _pinned_folder(ref)
+    safe = {"trust_remote_code": False, "local_files_only": True}
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, **safe)
+        model, report = getattr(transformers, auto_class).from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            # A config may name an attention kernel on the hub, which is code too.
+            attn_implementation=None,
+            output_loading_info=True,
+            **safe,
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **safe)
+    except Exception as error:
+        raise EdusieveError(
+            f"Cannot load {ref.name}: {first_line(error)}. "
+            "It must be a Transformers model that needs no code of its own."
+        ) from error
+    # With no vocabulary on disk, Transformers makes up one that holds only special tokens.
+    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise EdusieveError(f"{ref.name} has no tokenizer.json. Save its tokenizer beside it.")
+    return model.eval(), tokenizer, sorted(report["missing_keys"])
+
+
+def _pinned_folder(ref: ModelRef) -> Path:
+    if ref.revision:
+        folder = _from_hub(ref.name, ref.revision, "--model")
+    else:
+        folder = _from_store(ref.name, "--model") if "://" in ref.name else Path(ref.name)
+    if not folder.is_dir():
+        raise EdusieveError(
+            f"This worker cannot see the model folder {ref.name}. "
+            "Mount it on every worker, or give --model a hub name or a URL."
+        )
+    if _fingerprint(folder) != ref.fingerprint:
+        raise EdusieveError(f"The files of {ref.name} changed after launch. Start the run again.")
+    return folder
+
+
+def _from_hub(name: str, revision: str | None, option: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
+    except Exception as error:
+        hint = ", or --model edu-small for the small one that ships" if name == PUBLISHED else ""
+        raise EdusieveError(
+            f"{name} is not a folder here, and the Hugging Face hub did not serve it "
+            f"({first_line(error)}). Pass {option} with a folder, URL or other hub name{hint}."
+        ) from error
+
+
+def _from_store(url: str, option: str) -> Path:
+    import fsspec
+
+    try:
+        fs, root = fsspec.core.url_to_fs(url)
+        fs.invalidate_cache()
+        paths = [p for p in sorted(fs.ls(root, detail=False)) if _wanted(PurePosixPath(p).name)]
+        version = hashlib.sha256(json.dumps([url, [fs.ukey(p) for p in paths]]).encode())
+        folder = cache_folder() / "models" / version.hexdigest()[:32]
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in paths:
+            if not (target := folder / PurePosixPath(path).name).exists():
+                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                    fs.get_file(path, f"{scratch}/download")
+                    os.replace(f"{scratch}/download", target)
+    except Exception as error:
+        raise EdusieveError(
+            f"Cannot fetch {url}: {first_line(error)}. Check {option} and your credentials."
+        ) from error
+    return folder
+
+
+def _wanted(name: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in _FILES)
+
+
+def _fingerprint(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if _wanted(path.name) and path.is_file():
+            with path.open("rb") as file:
+                total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:32]

@@ -1,0 +1,103 @@
+"""Token ids for the start of each page, equal to the plain tokenizer's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+# Tokenizers other than BERT's cannot be cut exactly, so they see this much of a page per token.
+CHARS_PER_TOKEN_LIMIT = 200
+_SCAN = 4096
+
+
+class PageTokenizer:
+    """Safe to share between threads: its settings never change after it is made."""
+
+    def __init__(self, tokenizer: Any, max_tokens: int) -> None:
+        self.max_tokens = max_tokens
+        self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._tokenizer.no_padding()
+        self._tokenizer.encode_special_tokens = tokenizer.split_special_tokens
+        self._by_words = _is_wordwise(self._tokenizer) and tokenizer.truncation_side == "right"
+        self._from_left = tokenizer.truncation_side == "left"
+        self._role = cache(self._probe)
+        if self._by_words:
+            self._tokenizer.no_truncation()
+            self._first, self._last = self._tokenizer.encode("").ids
+        else:
+            self._tokenizer.enable_truncation(max_tokens, direction=tokenizer.truncation_side)
+
+    def __call__(self, texts: Sequence[str]) -> list[list[int]]:
+        if self._by_words:
+            return self._encode_in_pieces(texts)
+        size = self.max_tokens * CHARS_PER_TOKEN_LIMIT
+        clipped = [text[-size:] if self._from_left else text[:size] for text in texts]
+        return [encoding.ids for encoding in self._tokenizer.encode_batch_fast(clipped)]
+
+    def _encode_in_pieces(self, texts: Sequence[str]) -> list[list[int]]:
+        """BERT tokenizes word by word, so pieces cut between words give the same ids."""
+        room = self.max_tokens - 2
+        ids: list[list[int]] = [[] for _ in texts]
+        positions = [0] * len(texts)
+        short = list(range(len(texts)))
+        while short:
+            pieces = []
+            for i in short:
+                # English has a little over four characters a token, so two rounds mostly do.
+                size = 4 * (room - len(ids[i])) + 100 + min(positions[i] // 20, _SCAN)
+                piece, positions[i] = self._piece(texts[i], positions[i], size)
+                pieces.append(piece)
+            encoded = self._tokenizer.encode_batch_fast(pieces, add_special_tokens=False)
+            for i, encoding in zip(short, encoded, strict=True):
+                ids[i] += encoding.ids
+            short = [i for i in short if len(ids[i]) < room and positions[i] < len(texts[i])]
+        return [[self._first, *page[:room], self._last] for page in ids]
+
+    def _piece(self, text: str, start: int, size: int) -> tuple[str, int]:
+        """About `size` characters that end between words, and where the next piece starts."""
+        stop = start + size
+        if stop >= len(text):
+            return text[start:], len(text)
+        if (space := text.rfind(" ", start + size // 2, stop)) >= 0:
+            return text[start:space], space
+        end = self._word_end(text, stop)
+        # Any word past WordPiece's longest is one [UNK], so a huge one may be shortened.
+        kept = min(end, stop + 100)
+        longest = self._tokenizer.model.max_input_chars_per_word
+        tail = "".join(islice(self._visible(text, kept, end), longest + 1))
+        # The bracket may close a special token such as [SEP], which must stay in one piece.
+        bracket = "]" if text.startswith("]", end) else ""
+        return text[start:kept] + tail + bracket, end + len(bracket)
+
+    def _word_end(self, text: str, start: int) -> int:
+        for offset in range(start, len(text), _SCAN):
+            block = text[offset : offset + _SCAN]
+            if found := [block.index(c) for c in set(block) if self._role(c) == "splits"]:
+                return offset + min(found)
+        return len(text)
+
+    def _visible(self, text: str, start: int, stop: int) -> Iterator[str]:
+        return (text[i] for i in range(start, stop) if self._role(text[i]) != "vanishes")
+
+    def _probe(self, character: str) -> str:
+        """What the tokenizer itself does with a character in the middle of a word."""
+        normal = self._tokenizer.normalizer.normalize_str(f"a{character}a")
+        if len(self._tokenizer.pre_tokenizer.pre_tokenize_str(normal)) > 1:
+            return "splits"
+        return "vanishes" if normal == "aa" else "stays"
+
+
+def _is_wordwise(tokenizer: Tokenizer) -> bool:
+    added = tokenizer.get_added_tokens_decoder().values()
+    return (
+        isinstance(tokenizer.model, models.WordPiece)
+        and isinstance(tokenizer.normalizer, normalizers.BertNormalizer)
+        and isinstance(tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+        and tokenizer.encode("a").special_tokens_mask == [1, 0, 1]
+        and all(re.fullmatch(r"\[[A-Za-z0-9]+\]", t.content) and not t.normalized for t in added)
+    )

@@ -1,0 +1,1 @@
+"""The commands. Each is both `edusieve NAME` and `python -m pipelines.NAME`."""

@@ -1,0 +1,36 @@
+"""`edusieve NAME ...` runs `pipelines.NAME`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.metadata
+import sys
+
+COMMANDS = {
+    "curate": "score a crawl and write the pages that pass",
+    "train": "train a classifier from labels",
+    "evaluate": "measure a classifier against labels",
+    "annotate": "have an LLM label a random sample of pages",
+    "sieve": "make a filter from a prompt, by active learning",
+    "prefilter": "train a cheap model that skips pages which cannot pass",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="edusieve",
+        description="Turn web crawls into language-model training data.",
+        epilog="Run `edusieve COMMAND --help` for a command's options.",
+    )
+    version = importlib.metadata.version("edusieve")
+    parser.add_argument("--version", action="version", version=f"edusieve {version}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    command = parser.parse_args(sys.argv[1:2]).command
+    sys.exit(importlib.import_module(f"pipelines.{command}").main(sys.argv[2:]))
+
+
+if __name__ == "__main__":
+    main()

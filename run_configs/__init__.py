@@ -1,0 +1,1 @@
+"""Ready-made configurations and prompts, which install with the package."""

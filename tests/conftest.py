@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# No test may reach a cloud API or a metadata address, whatever the machine's own settings.
+os.environ.update(
+    GCSFS_NO_TELEMETRY="1",
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_PROGRESS_BARS="1",
+    TRANSFORMERS_VERBOSITY="error",
+)
+for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "GOOGLE_APPLICATION_CREDENTIALS"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["EDUSIEVE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """The folder of a tiny BERT classifier whose scores spread over 0 to 5."""
+    from tests.support import tiny_classifier
+
+    return tiny_classifier(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """The folder of a tiny BERT with no head."""
+    from tests.support import tiny_encoder
+
+    return tiny_encoder(tmp_path_factory.mktemp("encoder"))

@@ -1,0 +1,1 @@
+"""Beam transforms, and the files that they read and write."""

@@ -1,0 +1,166 @@
+"""Turn `--input` patterns into a sorted list of distinct files."""
+
+from __future__ import annotations
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
+
+from models.errors import EdusieveError, first_line
+from transforms import formats, storage
+from transforms.formats import InputFile
+
+log = logging.getLogger(__name__)
+
+OUTPUT_MARK = "_state/run.json"
+_NOT_DATA = re.compile(
+    r"(^(readme|licen[cs]e|notice)\b.*|.*\.(md|html?|ya?ml|crc|md5|sha\d*|log|png|jpg|py|sh)"
+    r"|^(manifest|metadata|dataset_infos?|state|stats|config)\.json|.*\.paths(\.gz)?)$",
+    re.IGNORECASE,
+)
+_OTHER_DATA = re.compile(
+    r".*\.([ct]sv|arrow|feather|orc|avro|warc|xlsx?|tar|tgz|zip|gz|zst|bz2|xz|lz4)$", re.IGNORECASE
+)
+
+
+def list_inputs(
+    patterns: Sequence[str],
+    *,
+    exclude: Sequence[str] = (),
+    output: str | None = None,
+    labels: bool = False,
+    allow_empty: bool = False,
+) -> list[InputFile]:
+    """Every file that the patterns name, once. `labels` admits CSV as well."""
+    found: dict[object, InputFile] = {}
+    for pattern in patterns:
+        storage.refuse_credentials(pattern)
+        try:
+            listed = sorted(_walk(pattern), key=lambda item: item[0].url)
+        except EdusieveError:
+            raise
+        except Exception as error:  # Each store has its own exceptions.
+            raise EdusieveError(
+                f"Cannot list {pattern}: {first_line(error)}. Check the path and your access."
+            ) from error
+        outputs = [f"{output}/"] if output else []
+        outputs += [
+            file.url.removesuffix(OUTPUT_MARK)
+            for file, below, _ in listed
+            if below.endswith(f"/{OUTPUT_MARK}")
+        ]
+        chosen = [
+            (identity, file)
+            for file, below, identity in listed
+            if not file.url.startswith(tuple(outputs))
+            and not _excluded(file.url, exclude)
+            and _is_input(file, below, labels)
+        ]
+        if not chosen and not allow_empty:
+            raise EdusieveError(
+                f"No input files in {pattern}. Check the path and --exclude. "
+                f"edusieve reads {formats.names(labels)}."
+            )
+        for identity, file in chosen:
+            found[identity] = min(file, found.get(identity, file), key=lambda f: f.url)
+    return sorted(found.values(), key=lambda file: file.url)
+
+
+def unchanged(file: InputFile) -> bool:
+    """Whether the file is still the one that was listed, as far as its store can tell."""
+    if storage.is_local(file.url):
+        return storage.local_stamp(os.stat(file.url)) == file.stamp
+    fs, path = storage.filesystem(file.url)
+    return bool(fs.size(path) == file.size)
+
+
+def _excluded(url: str, patterns: Sequence[str]) -> bool:
+    return any(
+        fnmatch(url, form)
+        for pattern in (pattern.removeprefix("./").rstrip("/") for pattern in patterns)
+        for form in (pattern, f"*/{pattern}", f"*/{pattern}/*", f"{pattern}/*")
+    )
+
+
+def _is_input(file: InputFile, below: str, labels: bool) -> bool:
+    """`below` is the path under the folder or glob given, and empty for a file named outright."""
+    readable = formats.is_readable(file, labels)
+    if below:
+        *folders, name = below.split("/")
+        if _NOT_DATA.match(name) or name[0] == "." or {"_state", "_scores"} & set(folders):
+            return False
+        hidden = any(part.startswith(("_", ".")) for part in (*folders, name))
+        if hidden or not (readable or _OTHER_DATA.match(name)):
+            if readable:
+                log.warning("Not reading hidden %s. Name it in --input to read it.", file.url)
+            elif not hidden:
+                log.warning("Not reading %s: it is not %s.", file.url, formats.names(labels))
+            return False
+    if not readable:
+        raise EdusieveError(
+            f"Cannot read {file.url}: edusieve reads {formats.names(labels)}. "
+            "Convert it, or leave it out with --exclude."
+        )
+    return True
+
+
+def _walk(pattern: str) -> Iterator[tuple[InputFile, str, object]]:
+    """Each file, its path below the pattern's fixed part, and what makes it one file."""
+    if storage.is_local(pattern):
+        yield from _walk_local(os.path.expanduser(pattern.removeprefix("file://")))
+        return
+    fs, path = storage.filesystem(pattern)
+    fs.invalidate_cache()
+    if glob.has_magic(path):
+        root, matches = _fixed_part(path), fs.glob(path, detail=True)
+    else:
+        root, matches = path.rstrip("/"), {path: fs.info(path)}
+    for match, info in list(matches.items()):
+        if info["type"] == "directory":
+            matches |= fs.find(match, detail=True)
+    for match, info in matches.items():
+        if info["type"] != "directory" and not match.endswith("/"):
+            url = _url_of(match, pattern, root)
+            file = InputFile(url, info["size"], storage.stamp(info))
+            yield file, match[len(root) :].lstrip("/"), fs.unstrip_protocol(match)
+
+
+def _url_of(match: str, pattern: str, root: str) -> str:
+    """A match spelled as the pattern is, which keeps its host and any chained file systems."""
+    before, found, after = pattern.partition(root)
+    if not root or not found:
+        before, after = pattern.partition("://")[0] + "://", pattern
+    _, chained, rest = after.partition("::")
+    return before + match + chained + rest
+
+
+def _walk_local(pattern: str) -> Iterator[tuple[InputFile, str, object]]:
+    literal = os.path.lexists(pattern) or not glob.has_magic(pattern)
+    pattern = os.path.abspath(pattern)
+    root = pattern if literal else _fixed_part(pattern)
+    for match in [pattern] if literal else glob.glob(pattern, recursive=True):
+        for path in _files_under(match):
+            status = os.stat(path)
+            # A link keeps its own name: the Hugging Face cache points them at nameless blobs.
+            url = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+            file = InputFile(url, status.st_size, storage.local_stamp(status))
+            identity = (status.st_dev, status.st_ino or url)
+            yield file, path[len(root) :].lstrip("/"), identity
+
+
+def _files_under(path: str, parents: tuple[str, ...] = ()) -> Iterator[str]:
+    """Follows links to folders, which fsspec does not, but never in a circle."""
+    if not os.path.isdir(path):
+        if not parents or os.path.exists(path) or not os.path.basename(path).startswith("."):
+            yield path
+    elif (real := os.path.realpath(path)) not in parents:
+        for name in os.listdir(path):
+            if not path.endswith(f"/{storage.SCRATCH}"):  # Files come and go there.
+                yield from _files_under(os.path.join(path, name), (*parents, real))
+
+
+def _fixed_part(pattern: str) -> str:
+    return re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]

@@ -1,0 +1,152 @@
+"""Local paths and fsspec URLs: files appear whole or not at all, and listings are fresh."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import fsspec
+
+from models.errors import EdusieveError, first_line
+
+# An upload to these shows only once its last byte has arrived, so it needs no rename.
+_COMMIT_ON_UPLOAD = {"gs", "gcs", "s3", "s3a", "az", "abfs", "memory"}
+_VERSION_KEYS = ("etag", "ETag", "generation", "blob_id", "LastModified", "mtime", "created")
+SCRATCH = "_state/tmp"
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url or url.startswith("file://")
+
+
+def refuse_credentials(url: str) -> None:
+    """URLs go into the manifest, the logs and the job graph, so they may hold no secret."""
+    for part in url.split("::") if not is_local(url) else []:
+        parts = urlsplit(part)
+        on_web = parts.scheme in ("http", "https")
+        if parts.password is not None or (on_web and (parts.query or parts.username)):
+            raise EdusieveError(
+                f"A {parts.scheme}:// URL holds a password or a token. Take it out, and give "
+                "credentials through the environment or fsspec's configuration."
+            )
+
+
+def canonical(url: str) -> str:
+    """One spelling for a place: an absolute path without links, or a URL."""
+    refuse_credentials(url)
+    if is_local(url):
+        return os.path.realpath(os.path.expanduser(url.removeprefix("file://")))
+    return url.rstrip("/")
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    if is_local(url):
+        return fsspec.filesystem("file"), url
+    protocol = url.partition("://")[0]
+    options = {"use_listings_cache": False} if protocol in _COMMIT_ON_UPLOAD else {}
+    try:
+        fs, path = fsspec.core.url_to_fs(url, **options)
+    except (ImportError, ValueError) as error:
+        extra = "Install edusieve's `s3` extra" if protocol == "s3" else "Check the URL"
+        raise EdusieveError(f"Cannot open {url}: {first_line(error)}. {extra}.") from error
+    return fs, path
+
+
+def stamp(info: dict[str, Any]) -> str:
+    """Changes whenever the file does. A store that tells no version gives a new one each time."""
+    version = [str(info[key]) for key in _VERSION_KEYS if info.get(key)]
+    return digest(info["size"], version[:1] or uuid.uuid4().hex)
+
+
+def local_stamp(status: os.stat_result) -> str:
+    return digest(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder that we write to. Names are relative to it."""
+
+    url: str
+
+    def __truediv__(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def read(self, name: str) -> bytes | None:
+        fs, path = filesystem(self / name)
+        try:
+            return bytes(fs.cat_file(path))
+        except FileNotFoundError:
+            return None
+
+    def read_json(self, name: str) -> Any:
+        data = self.read(name)
+        try:
+            return None if data is None else json.loads(data)
+        except ValueError as error:
+            raise EdusieveError(
+                f"{self / name} is damaged ({error}). Restore it, or use a new --output."
+            ) from error
+
+    def sizes(self, name: str = "") -> dict[str, int]:
+        """The size of every file below `name`."""
+        fs, root = filesystem(self.url)
+        found = fs.find(f"{root}/{name}".rstrip("/"), detail=True)
+        return {
+            path[len(root) + 1 :]: info["size"]
+            for path, info in found.items()
+            if info["type"] != "directory" and not path.endswith("/")
+        }
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.scratch() as folder:
+            (folder / "file").write_bytes(data)
+            self.commit(folder / "file", name)
+
+    def write_json(self, name: str, value: object, indent: int | None = None) -> None:
+        self.write(name, json.dumps(value, indent=indent, allow_nan=False).encode() + b"\n")
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A local folder in which to finish files before `commit`."""
+        parent = self / SCRATCH if is_local(self.url) else None
+        if parent:  # On the same disk, so that the rename is atomic.
+            os.makedirs(parent, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+    def commit(self, finished: Path, name: str) -> None:
+        fs, path = filesystem(self / name)
+        if self.url.partition("://")[0] in _COMMIT_ON_UPLOAD:
+            fs.put_file(str(finished), path)
+            return
+        fs.makedirs(os.path.dirname(path), exist_ok=True)
+        if is_local(self.url):
+            with finished.open("rb+") as file:
+                os.fsync(file.fileno())
+            os.replace(finished, path)
+        else:
+            _, partial = filesystem(self / f"{SCRATCH}/{uuid.uuid4().hex}")
+            fs.makedirs(os.path.dirname(partial), exist_ok=True)
+            fs.put_file(str(finished), partial)
+            fs.mv(partial, path)
+
+    def remove(self, name: str) -> None:
+        fs, path = filesystem(self / name)
+        with suppress(FileNotFoundError):
+            fs.rm_file(path)
+        if is_local(self.url) and os.path.dirname(path) != self.url:
+            with suppress(OSError):  # Only an empty folder goes.
+                os.rmdir(os.path.dirname(path))
