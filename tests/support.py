@@ -10,7 +10,48 @@ import pyarrow.parquet as pq
 import torch
 import transformers
 
-WORDS = ["the", "a", "of", "and", "to", "in", "is", "cell", "energy", "planet", "river", "history", "theorem", "atom", "language", "lesson", "student", "learn", "explain", "because", "buy", "cheap", "sale", "click", "casino", "offer", "free", "shipping", "login", "cookie", "price", "deal", "vote", "senate", "doctor", "heart", "oil", "trade", "music", "game"]  # fmt: skip
+WORDS = [
+    "the",
+    "a",
+    "of",
+    "and",
+    "to",
+    "in",
+    "is",
+    "cell",
+    "energy",
+    "planet",
+    "river",
+    "history",
+    "theorem",
+    "atom",
+    "language",
+    "lesson",
+    "student",
+    "learn",
+    "explain",
+    "because",
+    "buy",
+    "cheap",
+    "sale",
+    "click",
+    "casino",
+    "offer",
+    "free",
+    "shipping",
+    "login",
+    "cookie",
+    "price",
+    "deal",
+    "vote",
+    "senate",
+    "doctor",
+    "heart",
+    "oil",
+    "trade",
+    "music",
+    "game",
+]
 
 
 def tokenizer(**options):

@@ -54,10 +54,8 @@ def stem(file: InputFile) -> str:
 def inspect(file: InputFile, limit: int | None = None) -> Layout:
     """Parquet answers from its footer. Other formats are read through, or just past `limit`."""
     with _naming(file):
-        if _split_name(file)[0] is parquet:
-            layout = parquet.inspect(file)
-        else:
-            layout = _scan(file, limit)
+        has_footer = _split_name(file)[0] is parquet
+        layout = parquet.inspect(file) if has_footer else _scan(file, limit)
         if len(layout.dumps) > MAX_DUMPS:
             raise ValueError(f"its `dump` column has over {MAX_DUMPS} values, each a folder")
         return replace(layout, schema=schemas.plain(layout.schema))
