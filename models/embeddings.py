@@ -6,13 +6,15 @@ import hashlib
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from models.errors import EdusieveError
 from models.hardware import Hardware
 from models.pooling import add_mean_pooling
 from models.scorer import Scorer, max_tokens
@@ -43,11 +45,9 @@ def embed(
     """One float32 row for each text. Only texts that the cache lacks reach the encoder."""
     name = f"{encoder.ref.fingerprint}-{encoder.pooling}-{encoder.max_tokens}-{hardware.precision}"
     path = cache_folder() / "embeddings" / f"{name}.sqlite"
-    path.parent.mkdir(parents=True, exist_ok=True)
     keys: list[bytes] = []
     waiting: deque[bytes] = deque()
-    with closing(sqlite3.connect(path, timeout=600)) as db:
-        db.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB)")
+    with _cache(path) as db:
 
         def saved(key: bytes) -> Any:
             return db.execute("SELECT vector FROM embeddings WHERE key = ?", [key]).fetchone()
@@ -73,3 +73,17 @@ def embed(
         for row, key in enumerate(keys):
             vectors[row] = np.frombuffer(saved(key)[0], np.float32)
     return vectors
+
+
+@contextmanager
+def _cache(path: Path) -> Iterator[sqlite3.Connection]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=600)) as db:
+            db.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB)")
+            yield db
+    except sqlite3.Error as error:
+        raise EdusieveError(
+            f"Cannot use the saved embeddings in {path}: {error}. "
+            "Free some space, delete that file, or set EDUSIEVE_CACHE to another folder."
+        ) from error

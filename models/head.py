@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import copy
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import torch
 
 from models.embeddings import Encoder
+from models.source import HEAD_FORMAT
 
 # tanh(x) is x for small x: at this scale a score of 5 is off by 3e-6, and one of 15 by 7e-5.
 _LINEAR_SCALE = 2.0**-12
@@ -31,8 +34,21 @@ class Head:
         inner_bias = np.array([bias * _LINEAR_SCALE], np.float32)
         return cls(inner, inner_bias, np.array([1 / _LINEAR_SCALE], np.float32), 0.0)
 
+    def rescaled(self, slope: float, offset: float) -> Head:
+        return Head(self.inner, self.inner_bias, self.outer * slope, self.bias * slope + offset)
+
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         return np.tanh(embeddings @ self.inner.T + self.inner_bias) @ self.outer + self.bias
+
+
+def untrained_head(encoder: Encoder, seed: int) -> Head:
+    """As Transformers starts one: the encoder's own pooler if it has one, and the rest random."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        bert, _ = encoder.load()
+        outer = torch.randn(bert.config.hidden_size) * bert.config.initializer_range
+    inner, inner_bias = (p.detach().numpy().copy() for p in bert.pooler.dense.parameters())
+    return Head(inner, inner_bias, outer.numpy(), 0.0)
 
 
 def linear_classifier(encoder: Encoder, weight: np.ndarray, bias: float) -> tuple[Any, Any]:
@@ -69,3 +85,21 @@ def save_classifier(model: Any, tokenizer: Any, folder: Path) -> None:
     mode = (folder / "config.json").stat().st_mode
     for weights in folder.glob("*.safetensors"):
         weights.chmod(mode)
+
+
+def save_head(encoder: Encoder, head: Head, path: Path) -> None:
+    """The head alone, with the name of its encoder: the form in which `edu-small` ships."""
+    ref = encoder.ref
+    settings = {
+        "format": HEAD_FORMAT,
+        "encoder": f"{ref.name}@{ref.revision}" if ref.revision else ref.name,
+        "pooling": encoder.pooling,
+        "max_tokens": encoder.max_tokens,
+    }
+    tensors = {name: np.array(value, np.float32) for name, value in vars(head).items()}
+    path.write_bytes(safetensors.numpy.save(tensors, {"edusieve": json.dumps(settings)}))
+
+
+def load_head(path: Path) -> Head:
+    tensors = safetensors.numpy.load_file(path)
+    return Head(tensors["inner"], tensors["inner_bias"], tensors["outer"], float(tensors["bias"]))

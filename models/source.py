@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import os
 import tempfile
 from dataclasses import dataclass
@@ -13,7 +14,17 @@ from typing import Any
 
 from models.errors import EdusieveError, first_line
 
+log = logging.getLogger(__name__)
+
 PUBLISHED = "HuggingFaceFW/fineweb-edu-classifier"
+PUBLISHED_ENCODER = "Snowflake/snowflake-arctic-embed-m"
+SMALL = "edu-small"
+SMALL_HEAD = Path(__file__).with_name("edu-small.safetensors")
+HEAD_FORMAT = 1
+_HINTS = {
+    PUBLISHED: f", or --model {SMALL} for the small one that ships",
+    PUBLISHED_ENCODER: ", such as intfloat/e5-small-v2",
+}
 
 # The only files that we fetch or read. Together they decide a score.
 _FILES = (
@@ -46,6 +57,10 @@ def cache_folder() -> Path:
 
 def resolve(name: str, option: str = "--model") -> ModelRef:
     """Fetch and pin a model. `option` is the flag that error messages point to."""
+    if name == SMALL:
+        if Path(name).is_dir():
+            log.warning("Using the %s that ships. For the folder here, write ./%s.", name, name)
+        return _small()[0]
     name = name.removeprefix("file://")
     revision = None
     if "://" in name:
@@ -68,6 +83,8 @@ def resolve(name: str, option: str = "--model") -> ModelRef:
 
 def load_classifier(ref: ModelRef) -> tuple[Any, Any]:
     """A fresh fp32 (model, tokenizer) with one output."""
+    if ref.name == SMALL:
+        return _load_small(ref)
     model, tokenizer, missing = _load(ref, "AutoModelForSequenceClassification")
     if missing:
         raise EdusieveError(
@@ -86,6 +103,8 @@ def load_encoder(ref: ModelRef) -> tuple[Any, Any]:
     """A fresh fp32 (BertModel, tokenizer). Its pooler is random if the files hold none."""
     from models.bert import is_plain_bert
 
+    if ref.name == SMALL:
+        raise EdusieveError(f"{SMALL} is a classifier. Its encoder is {_small()[1].name}.")
     model, tokenizer, missing = _load(ref, "AutoModel")
     if not is_plain_bert(model.config) or any(not key.startswith("pooler") for key in missing):
         raise EdusieveError(
@@ -93,6 +112,36 @@ def load_encoder(ref: ModelRef) -> tuple[Any, Any]:
             "Pass one as --encoder, such as intfloat/e5-small-v2."
         )
     return model, tokenizer
+
+
+def _small() -> tuple[ModelRef, ModelRef, dict[str, Any]]:
+    """The shipped model, the encoder that its head pins, and the head's settings."""
+    from safetensors import safe_open
+
+    with safe_open(SMALL_HEAD, "numpy") as file:
+        settings = json.loads(file.metadata()["edusieve"])
+    if settings["format"] != HEAD_FORMAT:
+        raise EdusieveError(f"{SMALL_HEAD} is from another version. Install edusieve again.")
+    try:
+        encoder = resolve(settings["encoder"])
+    except EdusieveError as error:
+        raise EdusieveError(f"{SMALL} needs its encoder. {error}") from error
+    both = hashlib.sha256(SMALL_HEAD.read_bytes() + encoder.fingerprint.encode())
+    return ModelRef(SMALL, encoder.revision, both.hexdigest()[:32]), encoder, settings
+
+
+def _load_small(ref: ModelRef) -> tuple[Any, Any]:
+    from models.embeddings import Encoder
+    from models.head import classifier, load_head
+
+    here, encoder, settings = _small()
+    if here != ref:
+        raise EdusieveError(
+            f"This worker's {SMALL} differs from the launcher's. "
+            "Install the same version of edusieve on both."
+        )
+    frozen = Encoder(encoder, settings["pooling"], settings["max_tokens"])
+    return classifier(frozen, load_head(SMALL_HEAD))
 
 
 def _load(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]]:
@@ -146,7 +195,7 @@ def _from_hub(name: str, revision: str | None, option: str) -> Path:
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
     except Exception as error:
-        hint = ", or --model edu-small for the small one that ships" if name == PUBLISHED else ""
+        hint = _HINTS.get(name, "")
         raise EdusieveError(
             f"{name} is not a folder here, and the Hugging Face hub did not serve it "
             f"({first_line(error)}). Pass {option} with a folder, URL or other hub name{hint}."
