@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,11 @@ import numpy as np
 from transforms import formats
 from transforms.formats import InputFile, Layout
 
+log = logging.getLogger(__name__)
+
 _THREADS = 8
+# JSON Lines and WET have no index, so a page deep in a file costs all the pages before it.
+SCAN_PAGES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,17 @@ def sample_pages(
     """Up to `count` pages that have text, all equally likely, in random order.
 
     A larger count with the same seed starts with the same pages, so paid work is reused.
+    Of a file with no index, only the start is drawn from: its equal share of `SCAN_PAGES`.
     """
+    share = -(-max(SCAN_PAGES, count) // max(1, len(files)))
     with ThreadPoolExecutor(_THREADS) as pool:
-        layouts = list(pool.map(formats.inspect, files))
+        layouts = list(pool.map(lambda file: formats.inspect(file, share), files))
+        if cut := sum(one.rows == share + 1 and one.seek_rows == (0,) for one in layouts):
+            log.warning(
+                "Sampling from only the first %s pages of %s files that have no index. "
+                "If they are sorted, convert them to Parquet for a fair sample.",
+                *(f"{number:,}" for number in (share + 1, cut)),
+            )
         for file, layout in zip(files, layouts, strict=True):
             formats.require_text(file, layout, text_column)
         starts = np.cumsum([0, *(layout.rows for layout in layouts)]).tolist()
