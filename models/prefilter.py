@@ -78,7 +78,7 @@ class Prefilter:
             if hashlib.sha256(weights).hexdigest() != saved["weights_sha256"]:
                 raise ValueError(f"{WEIGHTS} is missing, or is not the one it was saved with")
             return cls(
-                Student(**safetensors.numpy.load(weights)),
+                Student.from_tensors(safetensors.numpy.load(weights)),
                 float(saved["cut"]),
                 Keep(**saved["keep"]),
                 float(saved["recall"]),

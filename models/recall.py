@@ -2,9 +2,33 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 from scipy import stats
 
 CONFIDENCE = 0.95
+
+
+def kept_needed(recall: float) -> int:
+    """The fewest kept pages that can vouch for `recall`: all of them must get through."""
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(recall))
+
+
+def misses_allowed(kept: int, recall: float) -> int:
+    """How many of `kept` unseen pages may fall below the cut. -1 if they are too few for any cut.
+
+    A cut at the (m + 1)th lowest guess breaks the promise only if at most m of the pages lie in
+    the lowest 1 - `recall` of all kept pages. That count is binomial, whatever the student.
+    """
+    chances = stats.binom.cdf(np.arange(kept + 1), kept, 1 - recall)
+    return int(np.count_nonzero(chances <= 1 - CONFIDENCE)) - 1
+
+
+def pick_cut(guesses: np.ndarray, recall: float) -> float:
+    """The highest cut that keeps the promise, from the guesses for unseen kept pages."""
+    misses = misses_allowed(len(guesses), recall)
+    return float(np.sort(guesses)[misses]) if misses >= 0 else -math.inf
 
 
 def estimate_recall(

@@ -1,0 +1,101 @@
+"""A uniform sample of pages with the full model's scores, from wherever those can be had."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from models import source
+from models.errors import EdusieveError
+from models.keep import Keep
+from models.source import ModelRef
+from pipelines import console
+from transforms import formats
+from transforms.formats import InputFile
+from transforms.sample import Page, sample_pages
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sample:
+    texts: list[str]
+    scores: np.ndarray
+    keep: Keep
+    model: ModelRef | None
+    is_whole_input: bool
+
+
+def draw(files: Sequence[InputFile], options: argparse.Namespace) -> Sample:
+    if options.score_column is not None:
+        return _from_column(files, options)
+    model = source.resolve(options.model or source.PUBLISHED)
+    texts = [page.text for page in _pages(files, options)]
+    scores = _score(model, texts, options)
+    return Sample(texts, scores, options.keep, model, len(texts) < options.sample)
+
+
+def _from_column(files: Sequence[InputFile], options: argparse.Namespace) -> Sample:
+    from models.word_vectors import CHARACTERS
+
+    column = options.score_column
+    formats.require_column(files[0], formats.inspect(files[0], 1000), column, "--score-column")
+    pages = _pages(files, options, columns=(column,), max_characters=CHARACTERS)
+    scores = np.array([_column_score(page, column) for page in pages])
+    return Sample(
+        [page.text for page in pages], scores, options.keep, None, len(pages) < options.sample
+    )
+
+
+def _column_score(page: Page, column: str) -> float:
+    value = page.columns.get(column)
+    if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+        return value
+    # Leaving such pages out could bias the sample, and with it the promise.
+    found = "no value" if value is None else f"{value!r:.40}"
+    raise EdusieveError(
+        f"Row {page.row + 1:,} of {page.file.url} has {found} in `{column}`, and every page with "
+        "text needs a number there. Check --score-column, or pass --model to score the sample."
+    )
+
+
+def _pages(
+    files: Sequence[InputFile],
+    options: argparse.Namespace,
+    columns: Sequence[str] = (),
+    max_characters: int = 100_000,
+) -> list[Page]:
+    from models.recall import kept_needed
+
+    log.info("Drawing up to %s pages at random.", f"{options.sample:,}")
+    pages = sample_pages(
+        files,
+        options.sample,
+        seed=options.seed,
+        text_column=options.text_column,
+        columns=columns,
+        max_characters=max_characters,
+    )
+    if len(pages) <= (needed := kept_needed(options.recall)):
+        advice = "Pass more --input" if len(pages) < options.sample else "Raise --sample"
+        raise EdusieveError(
+            f"The sample has {len(pages):,} pages, and a recall of {100 * options.recall:g}% needs "
+            f"{needed:,} kept pages among them: about {20 * needed:,} pages if one in twenty is "
+            f"kept. {advice}, or lower --recall."
+        )
+    return pages
+
+
+def _score(model: ModelRef, texts: list[str], options: argparse.Namespace) -> np.ndarray:
+    from models import hardware
+    from models.score_cache import cached_scores
+
+    machine = hardware.choose(options.device, options.precision)
+    log.info("Scoring with %s on %s, in %s.", model.name, machine.name, machine.precision)
+    with console.progress("Scoring", len(texts)) as meter:
+        return cached_scores(model, texts, machine, lambda done, free: meter.show(done, free=free))
