@@ -74,7 +74,8 @@ def unchanged(file: InputFile) -> bool:
     if storage.is_local(file.url):
         return storage.local_stamp(os.stat(file.url)) == file.stamp
     fs, path = storage.filesystem(file.url)
-    return bool(fs.size(path) == file.size)
+    info = fs.info(path)
+    return storage.stamp(info) == file.stamp if storage.version(info) else info["size"] == file.size
 
 
 def _excluded(url: str, patterns: Sequence[str]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -12,7 +13,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import fsspec
 
@@ -20,7 +20,13 @@ from models.errors import EdusieveError, first_line
 
 # An upload to these shows only once its last byte has arrived, so it needs no rename.
 _COMMIT_ON_UPLOAD = {"gs", "gcs", "s3", "s3a", "az", "abfs", "memory"}
-_VERSION_KEYS = ("etag", "ETag", "generation", "blob_id", "LastModified", "mtime", "created")
+_VERSION_KEYS = ("generation", "etag", "ETag", "blob_id", "LastModified", "mtime", "created")
+_SECRET_IN_URL = re.compile(
+    r"://[^/:]*:(?!\d+/)[^@]*@"  # A password. AWS's hold slashes, which URL parsers stop at.
+    r"|https?://([^/]*@|.*\?)"
+    r"|\?.*(sig|signature|token|key|secret|credential)=",
+    re.IGNORECASE,
+)
 SCRATCH = "_state/tmp"
 
 
@@ -31,12 +37,10 @@ def is_local(url: str) -> bool:
 def refuse_credentials(url: str) -> None:
     """URLs go into the manifest, the logs and the job graph, so they may hold no secret."""
     for part in url.split("::") if not is_local(url) else []:
-        parts = urlsplit(part)
-        on_web = parts.scheme in ("http", "https")
-        if parts.password is not None or (on_web and (parts.query or parts.username)):
+        if _SECRET_IN_URL.search(part):
             raise EdusieveError(
-                f"A {parts.scheme}:// URL holds a password or a token. Take it out, and give "
-                "credentials through the environment or fsspec's configuration."
+                f"A {part.partition('://')[0]}:// URL holds a password or a token. Take it out, "
+                "and give credentials through the environment or fsspec's configuration."
             )
 
 
@@ -53,6 +57,11 @@ def filesystem(url: str) -> tuple[Any, str]:
         return fsspec.filesystem("file"), url
     protocol = url.partition("://")[0]
     options = {"use_listings_cache": False} if protocol in _COMMIT_ON_UPLOAD else {}
+    if protocol in ("gs", "gcs"):
+        # gcsfs's default class shows an upload to a zonal bucket before it is complete.
+        from gcsfs.core import GCSFileSystem
+
+        return GCSFileSystem(**options), url.partition("://")[2]
     try:
         fs, path = fsspec.core.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
@@ -63,8 +72,12 @@ def filesystem(url: str) -> tuple[Any, str]:
 
 def stamp(info: dict[str, Any]) -> str:
     """Changes whenever the file does. A store that tells no version gives a new one each time."""
-    version = [str(info[key]) for key in _VERSION_KEYS if info.get(key)]
-    return digest(info["size"], version[:1] or uuid.uuid4().hex)
+    return digest(info["size"], version(info) or uuid.uuid4().hex)
+
+
+def version(info: dict[str, Any]) -> str | None:
+    # Some S3 servers quote a tag in one kind of reply and not in another.
+    return next((str(info[key]).strip('"') for key in _VERSION_KEYS if info.get(key)), None)
 
 
 def local_stamp(status: os.stat_result) -> str:
@@ -73,6 +86,17 @@ def local_stamp(status: os.stat_result) -> str:
 
 def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@contextmanager
+def _naming(url: str) -> Iterator[None]:
+    """Each store has its own exceptions, raised once its client's retries are spent."""
+    try:
+        yield
+    except Exception as error:
+        if is_local(url) or isinstance(error, EdusieveError | MemoryError):
+            raise
+        raise OSError(f"Cannot use {url}: {first_line(error)}") from error
 
 
 @dataclass(frozen=True)
@@ -85,11 +109,10 @@ class Folder:
         return f"{self.url}/{name}"
 
     def read(self, name: str) -> bytes | None:
-        fs, path = filesystem(self / name)
-        try:
+        with _naming(self / name), suppress(FileNotFoundError):
+            fs, path = filesystem(self / name)
             return bytes(fs.cat_file(path))
-        except FileNotFoundError:
-            return None
+        return None
 
     def read_json(self, name: str) -> Any:
         data = self.read(name)
@@ -102,8 +125,9 @@ class Folder:
 
     def sizes(self, name: str = "") -> dict[str, int]:
         """The size of every file below `name`."""
-        fs, root = filesystem(self.url)
-        found = fs.find(f"{root}/{name}".rstrip("/"), detail=True)
+        with _naming(self.url):
+            fs, root = filesystem(self.url)
+            found = fs.find(f"{root}/{name}".rstrip("/"), detail=True)
         return {
             path[len(root) + 1 :]: info["size"]
             for path, info in found.items()
@@ -128,6 +152,10 @@ class Folder:
             yield Path(folder)
 
     def commit(self, finished: Path, name: str) -> None:
+        with _naming(self / name):
+            self._commit(finished, name)
+
+    def _commit(self, finished: Path, name: str) -> None:
         fs, path = filesystem(self / name)
         if self.url.partition("://")[0] in _COMMIT_ON_UPLOAD:
             fs.put_file(str(finished), path)
@@ -145,7 +173,7 @@ class Folder:
 
     def remove(self, name: str) -> None:
         fs, path = filesystem(self / name)
-        with suppress(FileNotFoundError):
+        with _naming(self / name), suppress(FileNotFoundError):
             fs.rm_file(path)
         if is_local(self.url) and os.path.dirname(path) != self.url:
             with suppress(OSError):  # Only an empty folder goes.
