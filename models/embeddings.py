@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -43,18 +42,16 @@ def embed(
     advance: Callable[[int], None] = lambda pages: None,
 ) -> np.ndarray:
     """One float32 row for each text. Only texts that the cache lacks reach the encoder."""
-    name = f"{encoder.ref.fingerprint}-{encoder.pooling}-{encoder.max_tokens}-{hardware.precision}"
-    path = cache_folder() / "embeddings" / f"{name}.sqlite"
     keys: list[bytes] = []
     waiting: deque[bytes] = deque()
-    with _cache(path) as db:
+    with open_cache(encoder, hardware) as db:
 
         def saved(key: bytes) -> Any:
             return db.execute("SELECT vector FROM embeddings WHERE key = ?", [key]).fetchone()
 
         def missing() -> Iterator[str]:
             for text in texts:
-                keys.append(hashlib.sha256(text.encode()).digest()[:16])
+                keys.append(cache_key(text))
                 if saved(keys[-1]):
                     advance(1)
                 else:
@@ -75,8 +72,14 @@ def embed(
     return vectors
 
 
+def cache_key(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:16]
+
+
 @contextmanager
-def _cache(path: Path) -> Iterator[sqlite3.Connection]:
+def open_cache(encoder: Encoder, hardware: Hardware) -> Iterator[sqlite3.Connection]:
+    name = f"{encoder.ref.fingerprint}-{encoder.pooling}-{encoder.max_tokens}-{hardware.precision}"
+    path = cache_folder() / "embeddings" / f"{name}.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=600)) as db:

@@ -37,7 +37,7 @@ def fit_default(
         0.0,
     )
     # Noise on the inputs acts as a ridge penalty, which should fade as the labels grow in number.
-    noise = min(1.0, math.sqrt(1.2 * width / len(rows)))
+    noise = min(1.0, math.sqrt(2 * width / len(rows)))
     generator = torch.Generator().manual_seed(seed)
 
     def batches() -> Iterator[tuple[Tensor, Tensor]]:
@@ -47,7 +47,7 @@ def fit_default(
             yield inputs, torch.from_numpy((labels[part] - mean) / deviation)
 
     size = int(np.clip(len(rows) // 40, 16, _MAX_BATCH))
-    descent = _Descent(start, 1e-3, epochs * math.ceil(len(rows) / size), decay=0.1)
+    descent = _Descent(start, 1e-3, epochs * math.ceil(len(rows) / size), decay=0.5)
     for _ in range(epochs):
         head = descent.epoch(batches())
         inner = head.inner / scale
