@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ from models.parallel import map_ahead
 from models.tokens import PageTokenizer
 
 log = logging.getLogger(__name__)
+
+# Keeps a run of huge pages from piling up in the groups that wait their turn.
+_GROUP_CHARACTERS = 16 << 20
 
 Network = Callable[[Sequence[Sequence[int]]], Tensor]
 Loader = Callable[[], tuple[Any, Any]]
@@ -53,17 +56,26 @@ class Scorer:
         groups = list(self.stream(texts))
         return np.concatenate(groups) if groups else np.empty(0, np.float32)
 
-    def stream(self, texts: Iterable[str]) -> Iterator[np.ndarray]:
-        """The same results, a group at a time, reading `texts` only a little ahead."""
-        source = iter(texts)
-        groups = iter(lambda: list(islice(source, self.hardware.group_pages)), [])
-        return map_ahead(self._pool, self._run_group, groups, 2 * self.hardware.streams)
+    def stream(
+        self, texts: Iterable[str], observe: Callable[[int, float], None] | None = None
+    ) -> Iterator[np.ndarray]:
+        """The same results, a group at a time, reading `texts` only a little ahead.
 
-    def _run_group(self, texts: list[str]) -> np.ndarray:
+        `observe` is told each group's tokens and seconds, in the caller's thread.
+        """
+        groups = _groups(texts, self.hardware.group_pages)
+        ahead = 2 * self.hardware.streams
+        for results, tokens, seconds in map_ahead(self._pool, self._run_group, groups, ahead):
+            if observe:
+                observe(tokens, seconds)
+            yield results
+
+    def _run_group(self, texts: list[str]) -> tuple[np.ndarray, int, float]:
         pages = self.tokenize(texts)
         order = np.argsort([-len(page) for page in pages], kind="stable")
         pages = [pages[i] for i in order]
         with self._turn, torch.inference_mode():
+            started = time.perf_counter()
             results = self._run_batches(self._network, pages)
             if self.hardware.precision == "fp16" and not np.isfinite(results).all():
                 log.warning("fp16 overflowed: scoring %d pages again in fp32.", len(pages))
@@ -73,7 +85,7 @@ class Scorer:
                 f"The model gave NaN or infinity in {self.hardware.precision}. "
                 "Check its weights, or try --precision fp32."
             )
-        return results[np.argsort(order)]
+        return results[np.argsort(order)], sum(map(len, pages)), time.perf_counter() - started
 
     def _run_batches(self, network: Network, pages: list[list[int]]) -> np.ndarray:
         while True:
@@ -118,6 +130,18 @@ def _single_core_threads(count: int) -> ThreadPoolExecutor:
     list(pool.map(confine, range(count)))
     torch.set_num_threads(before)  # Otherwise the caller's later threads would get one core too.
     return pool
+
+
+def _groups(texts: Iterable[str], most: int) -> Iterator[list[str]]:
+    group, size = [], 0
+    for text in texts:
+        group.append(text)
+        size += len(text)
+        if len(group) == most or size >= _GROUP_CHARACTERS:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def _batches(pages: list[list[int]], budget: int) -> Iterator[list[list[int]]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from types import ModuleType
@@ -67,7 +67,7 @@ def read(
     start: int = 0,
     stop: int | None = None,
     columns: Sequence[str] | None = None,
-) -> Iterator[pa.Table]:
+) -> Generator[pa.Table]:
     """Rows `start` to `stop` in small tables, whose columns may vary: see `schemas.conform`."""
     reader, _ = _split_name(file)
     assert reader is not None

@@ -1,0 +1,1 @@
+"""The parts of `curate` that run in the launcher."""

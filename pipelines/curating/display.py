@@ -1,0 +1,98 @@
+"""What the terminal shows while `curate` runs, and when it ends."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pipelines import console
+from transforms import progress
+from transforms.job import CurateJob
+from transforms.receipts import Survey
+from transforms.summary import Summary
+
+log = logging.getLogger(__name__)
+
+_MOST_PROBLEMS = 20
+
+
+@contextmanager
+def watching(job: CurateJob) -> Iterator[None]:
+    stop = threading.Event()
+
+    def watch(meter: console.Meter) -> None:
+        while not stop.wait(progress.interval(job)):
+            with suppress(Exception):  # A missed look at the store must not end the display.
+                counts = progress.gather(job)
+                meter.total, done = counts["total"] or None, counts["done"]
+                note = f"{counts['kept'] / done:.1%} kept" if done else "starting"
+                meter.show(min(done, counts["total"]), note, free=counts["free"])
+
+    with console.progress("Scoring") as meter:
+        threading.Thread(target=watch, args=[meter], daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+def summary(job: CurateJob, manifest: dict[str, Any], *, demo: bool) -> int:
+    """Print how the run ended, and return its exit status."""
+    pages, last, problems = manifest["pages"], manifest["last_run"], manifest["problems"]
+    print(f"Scored {last['scored']:,} pages and reused {last['reused']:,} in {last['seconds']} s.")
+    if not job.score_only:
+        share = pages["kept"] / max(1, pages["read"])
+        tokens = f", {manifest['tokens_kept']:,} tokens" if manifest["tokens_kept"] else ""
+        print(f"Kept {pages['kept']:,} of {pages['read']:,} pages ({share:.1%}){tokens}.")
+        if dropped := [f"{count:,} {reason}" for reason, count in pages["dropped"].items()]:
+            print(f"Dropped: {', '.join(dropped)}.")
+        if manifest["prefilter"]:
+            _show_recall(manifest["prefilter"])
+        print(f"Shards: {job.output / 'data'}\nReport: {job.output / 'report.html'}")
+    for problem in problems[:_MOST_PROBLEMS]:
+        log.error("Error: %s", problem)
+    if problems:
+        log.error("The output is NOT complete. %s lists why.", job.output / "manifest.json")
+        return console.INCOMPLETE
+    if not manifest["complete"]:
+        option = "--score-only" if job.score_only else "--limit"
+        print(f"The output is not complete: run again without {option} to finish it.")
+    if demo:
+        _show_examples(job)
+    return 0
+
+
+def _show_recall(audit: dict[str, Any]) -> None:
+    promise = f"{audit['promised_recall']:.1%} promised"
+    if audit["recall"] is None:
+        print(f"Prefilter recall: too few pages were audited to check the {promise}.")
+        return
+    low, high = audit["recall_interval"]
+    print(
+        f"Prefilter recall: {audit['recall']:.1%} (95% interval {low:.1%} to {high:.1%}) "
+        f"from {audit['audited']:,} audited pages; {promise}."
+    )
+    if audit["below_promise"]:
+        sure = "is" if high < audit["promised_recall"] else "may be"
+        log.warning(
+            "WARNING: the prefilter's recall %s BELOW ITS PROMISE on this data. Make a prefilter "
+            "from this crawl, or get the lost pages with --scores and no --prefilter.",
+            sure,
+        )
+
+
+def _show_examples(job: CurateJob) -> None:
+    merged = Summary()
+    Survey(job.output, merged.merge)
+    pages = sorted((p[1], p[3]) for grade in "012345" for p in merged.excerpts[grade])
+    kept = [page for page in pages if job.keep(page[0])]
+    dropped = [page for page in pages if page not in kept]
+    for title, examples in (("Kept", kept[::-1]), ("Dropped", dropped)):
+        print(f"\n{title}, for example:")
+        for score, text in examples[:3]:
+            print(f"  {score:5.2f}  {console.printable(text)[:68]}...")
+    print("\nOn your own pages (leave --model out for the published FineWeb-Edu classifier):")
+    print("  edusieve curate --input PAGES --output out --model edu-small")

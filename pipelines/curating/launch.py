@@ -1,0 +1,76 @@
+"""Check everything, claim the output, and run the graph."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from functools import partial
+
+import apache_beam as beam
+
+from models.source import load_classifier
+from pipelines import console
+from pipelines.curating import checks, display
+from pipelines.curating.dry_run import dry_run
+from pipelines.runners import JobError, Runner
+from transforms import loaded, manifest
+from transforms.inputs import list_inputs
+from transforms.job import CurateJob
+from transforms.output import MANIFEST, Output
+from transforms.plan_chunks import PlanChunks
+from transforms.score_chunks import ScoreChunks
+from transforms.storage import canonical
+from transforms.worklist import Worklist
+from transforms.write_manifest import WriteManifest
+from transforms.write_shards import WriteShards
+
+log = logging.getLogger(__name__)
+
+
+def build(pipeline: beam.Pipeline, job: CurateJob) -> None:
+    _ = pipeline | PlanChunks(job) | ScoreChunks(job) | WriteShards(job) | WriteManifest(job)
+
+
+def launch(options: argparse.Namespace, runner: Runner, *, demo: bool = False) -> int:
+    output = Output(canonical(options.output))
+    record = output.inspect()
+    files = list_inputs(options.input, exclude=options.exclude, output=output.url)
+    job = checks.make_job(options, output, record, local=runner.local)
+    survey = checks.survey(job)
+    worklist = Worklist.make(job, files, survey)
+    checks.check_text_column(job, worklist)
+    if options.dry_run:
+        return dry_run(job, files, worklist, survey)
+
+    idle = not worklist.todo and (job.score_only or survey.one_schema())
+    if not idle and runner.local:
+        loaded.scorer(job.model, job.device, job.precision)
+    elif not idle:
+        load_classifier(job.model)
+
+    with output.locked():
+        checks.check_no_run_since(job, record)
+        output.claim(job.run, job.settings, job.model.name)
+        if idle:
+            log.info("Nothing new to do.")
+            return display.summary(job, manifest.finish(job, worklist, []), demo=demo)
+        manifest.begin(job)
+        worklist.save(job)
+        return _run(job, runner, wait=not options.no_wait, demo=demo)
+
+
+def _run(job: CurateJob, runner: Runner, *, wait: bool, demo: bool) -> int:
+    failure = None
+    try:
+        with display.watching(job):
+            runner.run(partial(build, job=job), wait=wait)
+    except JobError as error:
+        failure = error
+    if not wait and not failure:
+        log.info("Submitted. %s says `complete` once the job has finished.", job.output / MANIFEST)
+        return 0
+    written = job.output.read_json(MANIFEST)
+    if written and written["last_run"].get("id") == job.run:
+        return display.summary(job, written, demo=demo)
+    log.error("Error: %s", failure or "The job ended without writing its manifest. Run it again.")
+    return console.INCOMPLETE

@@ -1,0 +1,111 @@
+"""Decide what each input file needs: its place in the catalog, and the shards' one schema."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from transforms import formats, schemas
+from transforms.catalog import Entry
+from transforms.formats import InputError, InputFile
+from transforms.job import CurateJob
+from transforms.receipts import Survey, schema_key
+from transforms.worklist import Worklist
+
+
+@dataclass(frozen=True)
+class Failure:
+    url: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    entry: Entry
+    columns: str
+    dumps: frozenset[str | None]
+    seek_rows: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class FilePlan:
+    entry: Entry
+    columns: str  # the file's own schema
+    schema: str  # the input columns of every shard
+    widen_only: bool = False  # its shards are finished, but for columns that came later
+
+
+def inspect_file(job: CurateJob, file: InputFile, take: int | None) -> Inspection | Failure:
+    try:
+        layout = formats.inspect(file, take)
+        formats.require_text(file, layout, job.text_column)
+        fingerprint = formats.fingerprint(file)
+    except InputError as error:
+        return Failure(file.url, str(error))
+    rows = layout.rows if take is None else min(take, layout.rows)
+    entry = Entry("", file, fingerprint, fingerprint, rows, partial=rows < layout.rows)
+    columns = schemas.without_scores(layout.schema) if rows else pa.schema([])
+    return Inspection(entry, schemas.encode(columns), layout.dumps, layout.seek_rows)
+
+
+def make_plan(
+    survey: Survey, worklist: Worklist, results: Iterable[Inspection | Failure]
+) -> tuple[list[tuple[FilePlan, tuple[int, ...]]], list[Failure]]:
+    """Enters the files in `survey.catalog`. Each plan comes with the rows it can seek to."""
+    failures, seen = [], {}
+    for result in results:
+        if isinstance(result, Failure):
+            failures.append(result)
+        else:
+            seen[result.entry.file.url] = result
+    fingerprints = {url: found.entry.fingerprint for url, found in seen.items()}
+    known = survey.catalog.match(fingerprints, set(worklist.listed))
+
+    # A changed file's old columns go with its old rows.
+    union = _Union(survey.columns(ignore={entry.id for entry in known.values()}))
+    entered = []
+    for url, found in sorted(seen.items()):
+        if clash := union.add(url, schemas.decode(found.columns)):
+            failures.append(Failure(url, clash))
+        else:
+            entered.append((survey.catalog.enter(found.entry, known.get(url), found.dumps), found))
+
+    schema, key = schemas.encode(union.schema), schema_key(union.schema)
+    plans = [
+        (FilePlan(entry, found.columns, schema), found.seek_rows)
+        for entry, found in entered
+        if not survey.finished(entry, entry.file)
+    ]
+    busy = {plan.entry.id for plan, _ in plans}
+    busy |= {known[failure.url].id for failure in failures if failure.url in known}
+    for entry_id, receipt in survey.receipts.items():
+        if entry_id not in busy and receipt.shards and receipt.schema != key:
+            entry = survey.catalog.entries[entry_id]
+            plans.append((FilePlan(entry, receipt.columns, schema, widen_only=True), (0,)))
+    return plans, failures
+
+
+class _Union:
+    """The columns of all the files, remembering who brought each type."""
+
+    def __init__(self, finished: dict[str, pa.Schema]) -> None:
+        self.schema = pa.schema([])
+        self._sources: dict[str, str] = {}
+        for url, columns in finished.items():
+            self.add(url, columns)
+
+    def add(self, url: str, columns: pa.Schema) -> str | None:
+        """Take a file's columns in, or say why they do not fit."""
+        try:
+            self.schema = schemas.widen(self.schema, columns)
+        except schemas.ClashError as clash:
+            return (
+                f"Column `{clash.column}` is {clash.new} in {url} but {clash.old} in "
+                f"{self._sources[clash.column]}. Convert one, or leave it out with --exclude."
+            )
+        for field in columns:
+            if not schemas.is_blank(field):
+                self._sources.setdefault(field.name, url)
+        return None

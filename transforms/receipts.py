@@ -1,0 +1,101 @@
+"""One receipt for each finished input file, and the state of an output as they tell it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
+
+from models.parallel import map_ahead
+from transforms import schemas
+from transforms.catalog import Catalog, Entry
+from transforms.formats import InputFile
+from transforms.storage import Folder, digest, is_local
+from transforms.summary import Summary
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: str
+    rows: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Receipt:
+    stamp: str
+    rows: int
+    partial: bool
+    with_score: int
+    columns: str  # the input file's schema
+    schema: str  # the `schema_key` of its shards
+    shards: tuple[Shard, ...]
+
+
+def schema_key(schema: pa.Schema) -> str:
+    return digest([[field.name, str(field.type)] for field in schema])
+
+
+def save_receipt(output: Folder, entry: Entry, receipt: Receipt, summary: Summary) -> None:
+    output.write_json(_name(entry), {**asdict(receipt), "summary": summary.to_json()})
+
+
+def load_receipt(output: Folder, entry: Entry) -> tuple[Receipt, Summary] | None:
+    if (record := output.read_json(_name(entry))) is None:
+        return None
+    summary = Summary.from_json(record.pop("summary"))
+    return Receipt(**{**record, "shards": tuple(Shard(**s) for s in record["shards"])}), summary
+
+
+def _name(entry: Entry) -> str:
+    return f"_state/receipts/{entry.id}.json"
+
+
+class Survey:
+    """What an output holds now. Its size follows the number of files, never of pages."""
+
+    def __init__(self, output: Folder, each: Callable[[Summary], None] | None = None) -> None:
+        self.sizes = output.sizes("data")
+        self.catalog = Catalog.load(output)
+        self.receipts: dict[str, Receipt] = {}
+        entries = list(self.catalog.entries.values())
+        with ThreadPoolExecutor(1 if is_local(output.url) else 32) as pool:
+            loaded = map_ahead(pool, lambda entry: load_receipt(output, entry), entries, 64)
+            for entry, found in zip(entries, loaded, strict=True):
+                if found:
+                    self.receipts[entry.id] = found[0]
+                    if each:
+                        each(found[1])
+
+    def intact(self, receipt: Receipt) -> bool:
+        return all(self.sizes.get(shard.path) == shard.bytes for shard in receipt.shards)
+
+    def finished(self, entry: Entry, file: InputFile) -> bool:
+        """Whether the shards hold all of the file as it is now."""
+        receipt = self.receipts.get(entry.id)
+        return bool(
+            receipt and receipt.stamp == file.stamp and not receipt.partial and self.intact(receipt)
+        )
+
+    def strangers(self) -> list[str]:
+        """Files under `data/` that no run of ours wrote."""
+        extra = self.sizes.keys() - self.catalog.shard_names()
+        return sorted(name for name in extra if not name.rpartition("/")[2].startswith("."))
+
+    def leftovers(self) -> set[str]:
+        """Shards of ours that no receipt lists, from a run that was killed."""
+        listed = {shard.path for receipt in self.receipts.values() for shard in receipt.shards}
+        return (self.catalog.shard_names() & self.sizes.keys()) - listed
+
+    def one_schema(self) -> bool:
+        return len({receipt.schema for receipt in self.receipts.values() if receipt.shards}) <= 1
+
+    def columns(self, ignore: set[str]) -> dict[str, pa.Schema]:
+        """Each distinct schema among the finished inputs, by a file that has it."""
+        files: dict[str, str] = {}
+        for key, receipt in self.receipts.items():
+            if key not in ignore:
+                files.setdefault(receipt.columns, self.catalog.entries[key].file.url)
+        return {url: schemas.decode(columns) for columns, url in files.items()}
