@@ -38,3 +38,11 @@ def encoder(tmp_path_factory):
     from tests.support import tiny_encoder
 
     return tiny_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def space(tmp_path, model):
+    """An input folder, an output folder, and ways to run `curate` on them."""
+    from tests.curating import Workspace
+
+    return Workspace(tmp_path, model)
