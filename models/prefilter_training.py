@@ -39,7 +39,8 @@ def train_prefilter(
         raise EdusieveError("The sample's pages all start alike. Pass more varied --input.")
 
     guesses = np.empty(len(texts))
-    student, guesses[seen] = train_student(words, [texts[row] for row in seen], scores[seen])
+    targets = focused(scores[seen], keep)
+    student, guesses[seen] = train_student(words, [texts[row] for row in seen], targets)
     guesses[unseen] = student([texts[row] for row in unseen])
     cut = pick_cut(guesses[held_out], recall) - _MARGIN
     sample = {
@@ -50,6 +51,12 @@ def train_prefilter(
         "confidence": CONFIDENCE,
     }
     return Prefilter(student, cut, keep, recall, float(np.mean(guesses >= cut)), sample=sample)
+
+
+def focused(scores: np.ndarray, keep: Keep) -> np.ndarray:
+    """Scores with the lower half of the dropped pages made level: their order is of no use."""
+    dropped = scores[~keep(scores)]
+    return np.maximum(scores, np.median(dropped)) if len(dropped) else scores
 
 
 def require_enough(scores: np.ndarray, keep: Keep, recall: float) -> None:

@@ -36,16 +36,20 @@ def estimate_recall(
 ) -> tuple[float, float, float] | None:
     """(estimate, low, high) for the share of the model's kept pages that got through.
 
-    Only the kept pages among the `unscored` are unknown. The `audited` pages are a random part
-    of the skipped ones, so their rate, with its Clopper-Pearson interval, stands for the rest.
+    Only the kept pages among the `unscored` are unknown. Each skipped page had the same chance
+    of an audit, so `audited_kept` is binomial in all the skipped kept pages. Solving for their
+    number gives negative binomial quantiles.
     """
     if kept_through + audited_kept == 0 or (unscored and not audited):
         return None
-    rates = [0.0, 0.0, 0.0]
+    likely = most = fewest = 0.0
     if unscored:
-        interval = stats.binomtest(audited_kept, audited).proportion_ci(CONFIDENCE)
-        rates = [audited_kept / audited, interval.high, interval.low]
+        chance, tail = audited / (audited + unscored), (1 - CONFIDENCE) / 2
+        likely = audited_kept / audited * unscored
+        most = max(likely, min(unscored, stats.nbinom.ppf(1 - tail, audited_kept + 1, chance)))
+        fewest = min(likely, stats.nbinom.ppf(tail, audited_kept, chance)) if audited_kept else 0
     estimate, low, high = (
-        float(kept_through / (kept_through + audited_kept + rate * unscored)) for rate in rates
+        float(kept_through / (kept_through + audited_kept + lost))
+        for lost in (likely, most, fewest)
     )
     return estimate, low, high

@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING
 
 from models import source
 from models.errors import EdusieveError, first_line
-from pipelines import console, prefilter_sample
-from pipelines.options import Parser, keep_rule, number
+from pipelines import console, curate, prefilter_sample
+from pipelines.options import Parser, number
 from transforms import storage
-from transforms.inputs import list_inputs
 from transforms.storage import Folder
 
 if TYPE_CHECKING:
@@ -28,19 +27,17 @@ log = logging.getLogger(__name__)
 ENCODER = "intfloat/e5-small-v2"
 _SAMPLE, _FREE_SAMPLE = 5_000, 50_000
 _WORTHWHILE = 1.25
-AUDIT_SHARE = 0.02
 
 
 @console.command
 def main(argv: console.Arguments) -> None:
     options = _parse(argv)
     output = _claim(options.output)
-    files = list_inputs(options.input, exclude=options.exclude, output=output.url)
 
     from models.prefilter_training import TooFewKeptError, train_prefilter
 
     encoder = source.resolve(options.encoder, "--encoder") if options.encoder else None
-    sample = prefilter_sample.draw(files, options)
+    sample = prefilter_sample.draw(options, output.url)
     try:
         words = _word_vectors(encoder, sample.model)
         log.info("Training the student on %s pages.", f"{len(sample.texts):,}")
@@ -58,14 +55,15 @@ def main(argv: console.Arguments) -> None:
 def _parse(argv: console.Arguments) -> argparse.Namespace:
     parser = Parser("prefilter", __doc__)
     add = parser.add_argument
-    parser.add_pages()
+    parser.add_pages(required=False)
     add("--output", required=True, metavar="FOLDER", help="for the prefilter; local or a URL")
-    origin = parser.add_mutually_exclusive_group().add_argument
-    origin(
-        "--model", help=f"scores the sample: hub name, folder or URL (default: {source.PUBLISHED})"
+    add("--model", help=f"a hub name, folder, URL or edu-small (default: {source.PUBLISHED})")
+    add("--score-column", metavar="NAME", help="take the scores from this column of the input")
+    add(
+        "--scores",
+        metavar="OUTPUT",
+        help="take them from a `curate` run, whose input, model and threshold become the defaults",
     )
-    origin("--score-column", metavar="NAME", help="take the scores from this column of the input")
-    origin("--scores", metavar="OUTPUT", help="take them from the --output of a `curate` run")
     add(
         "--recall",
         type=number(float, 0.5, 0.9999),
@@ -89,9 +87,13 @@ def _parse(argv: console.Arguments) -> argparse.Namespace:
     parser.add_hardware()
     options = parser.parse(argv)
     has_column = options.score_column is not None
+    if has_column and (options.model or options.scores):
+        parser.error("--score-column takes the place of --model and --scores: pass just one")
+    if not options.input and not options.scores:
+        parser.error("--input is required")
+    storage.refuse_credentials(options.model or "")
     options.sample = options.sample or (_FREE_SAMPLE if has_column else _SAMPLE)
     options.encoder = options.encoder or (ENCODER if has_column else None)
-    options.keep = keep_rule(options)
     return options
 
 
@@ -142,7 +144,8 @@ def _save(prefilter: Prefilter, output: Folder) -> None:
 
 def _report(prefilter: Prefilter, url: str) -> None:
     sample, keep = prefilter.sample, prefilter.keep
-    scored = prefilter.share + AUDIT_SHARE * (1 - prefilter.share)
+    audit_share = curate.make_parser().get_default("audit_share")
+    scored = prefilter.share + audit_share * (1 - prefilter.share)
     print(
         f"Sample:    {sample['pages']:,} pages, of which {sample['kept']:,} are kept ({keep})\n"
         f"Promise:   at least {100 * prefilter.recall:g}% of kept pages get through, with "

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import logging
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,8 +17,11 @@ from models.errors import EdusieveError
 from models.keep import Keep
 from models.source import ModelRef
 from pipelines import console
+from pipelines.options import keep_rule
 from transforms import formats
+from transforms.earlier_run import EarlierRun
 from transforms.formats import InputFile
+from transforms.inputs import list_inputs
 from transforms.sample import Page, sample_pages
 
 log = logging.getLogger(__name__)
@@ -31,13 +36,50 @@ class Sample:
     is_whole_input: bool
 
 
-def draw(files: Sequence[InputFile], options: argparse.Namespace) -> Sample:
+def draw(options: argparse.Namespace, output: str) -> Sample:
+    run = EarlierRun.load(options.scores) if options.scores else None
+    inputs = options.input or (run and [glob.escape(entry.file.url) for entry in run.entries])
+    files = list_inputs(inputs, exclude=options.exclude, output=output)
+    if run:
+        return _from_run(files, options, run)
     if options.score_column is not None:
         return _from_column(files, options)
     model = source.resolve(options.model or source.PUBLISHED)
     texts = [page.text for page in _pages(files, options)]
     scores = _score(model, texts, options)
-    return Sample(texts, scores, options.keep, model, len(texts) < options.sample)
+    return Sample(texts, scores, keep_rule(options), model, len(texts) < options.sample)
+
+
+def _from_run(files: Sequence[InputFile], options: argparse.Namespace, run: EarlierRun) -> Sample:
+    model = source.resolve(options.model) if options.model else run.model
+    if model.fingerprint != run.model.fingerprint:
+        raise EdusieveError(
+            f"The scores in {run.output.url} were made with another model ({run.model.name}). "
+            "Leave out --model or --scores."
+        )
+    if (column := run.settings["text_column"]) != options.text_column:
+        raise EdusieveError(
+            f"The scores in {run.output.url} were made with --text-column {column}. Pass the same."
+        )
+    pages = _pages(files, options, max_characters=sys.maxsize)
+    texts, scores = [page.text for page in pages], run.scores(pages)
+    missing = np.flatnonzero(np.isnan(scores))
+    if len(missing) == len(pages):
+        raise EdusieveError(
+            f"{run.output.url} holds a score for none of the sampled pages. Give --input the "
+            "files that it scored, or pass --model in place of --scores."
+        )
+    if len(missing):
+        # Leaving them out would hide just the kept pages that an earlier prefilter lost.
+        log.warning(
+            "%s of the %s sampled pages have no saved score: that run had a prefilter or a "
+            "--limit, or did not reach them. A fair sample needs them, so they are scored now.",
+            *(f"{len(part):,}" for part in (missing, pages)),
+        )
+        scores[missing] = _score(model, [texts[row] for row in missing], options)
+    has_rule = options.threshold is not None or options.min_score is not None
+    keep = keep_rule(options) if has_rule else run.keep
+    return Sample(texts, scores, keep, model, len(texts) < options.sample)
 
 
 def _from_column(files: Sequence[InputFile], options: argparse.Namespace) -> Sample:
@@ -47,9 +89,8 @@ def _from_column(files: Sequence[InputFile], options: argparse.Namespace) -> Sam
     formats.require_column(files[0], formats.inspect(files[0], 1000), column, "--score-column")
     pages = _pages(files, options, columns=(column,), max_characters=CHARACTERS)
     scores = np.array([_column_score(page, column) for page in pages])
-    return Sample(
-        [page.text for page in pages], scores, options.keep, None, len(pages) < options.sample
-    )
+    texts = [page.text for page in pages]
+    return Sample(texts, scores, keep_rule(options), None, len(texts) < options.sample)
 
 
 def _column_score(page: Page, column: str) -> float:
