@@ -69,8 +69,9 @@ def main(argv: console.Arguments = None) -> int:
     for name in ("input", "output"):
         if not getattr(options, name):
             parser.error(f"--{name} is required")
-    if options.no_wait and runner.local:
-        parser.error("--no-wait needs a cluster: the local runner stops when this command does")
+    if options.no_wait and not runner.outlives_launcher:
+        parser.error("--no-wait needs a cluster: this runner stops when this command does")
+    runner.check_paths([*options.input, options.output, options.scores, options.prefilter])
 
     from pipelines.curating.launch import launch
 
