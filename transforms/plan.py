@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -47,7 +48,10 @@ def inspect_file(job: CurateJob, file: InputFile, take: int | None) -> Inspectio
     rows = layout.rows if take is None else min(take, layout.rows)
     entry = Entry("", file, fingerprint, fingerprint, rows, partial=rows < layout.rows)
     columns = schemas.without_scores(layout.schema) if rows else pa.schema([])
-    return Inspection(entry, schemas.encode(columns), layout.dumps, layout.seek_rows)
+    # One worker gathers these for all files, so it gets a row a chunk and not one a row group.
+    starts = range(0, rows, job.chunk_size)
+    seek_rows = {layout.seek_rows[bisect_right(layout.seek_rows, row) - 1] for row in starts}
+    return Inspection(entry, schemas.encode(columns), layout.dumps, tuple(sorted(seek_rows)))
 
 
 def make_plan(
