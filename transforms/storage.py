@@ -56,7 +56,9 @@ def filesystem(url: str) -> tuple[Any, str]:
     if is_local(url):
         return fsspec.filesystem("file"), url
     protocol = url.partition("://")[0]
-    options = {"use_listings_cache": False} if protocol in _COMMIT_ON_UPLOAD else {}
+    options: dict[str, Any] = {"use_listings_cache": False} if protocol in _COMMIT_ON_UPLOAD else {}
+    if protocol in ("s3", "s3a"):
+        options["max_concurrency"] = 1  # With more, each read first asks for the size.
     if protocol in ("gs", "gcs"):
         # gcsfs's default class shows an upload to a zonal bucket before it is complete.
         from gcsfs.core import GCSFileSystem

@@ -1,14 +1,21 @@
-"""Listing, reading and committing on gs://, s3:// and hf://, against servers on loopback."""
+"""Storage and `curate` on gs://, s3:// and hf://, against servers on loopback."""
 
+import gzip
+import io
+import json
 import os
 import uuid
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from models.errors import EdusieveError
+from pipelines import curate
 from tests import stores
+from tests.support import fineweb
 from transforms import storage
 from transforms.inputs import list_inputs, unchanged
 from transforms.storage import Folder
@@ -45,6 +52,129 @@ def each_fails_once(fault):
             return fault
 
     return decide
+
+
+def parquet(table, **options):
+    pq.write_table(table, sink := io.BytesIO(), **options)
+    return sink.getvalue()
+
+
+def run(pages, output, model, *flags):
+    return curate.main([f"--input={pages}", f"--output={output}", f"--model={model}", *flags])
+
+
+def manifest(output):
+    return Folder(str(output)).read_json("manifest.json")
+
+
+def shards(output):
+    return {name: Folder(str(output)).read(name) for name in Folder(str(output)).sizes("data")}
+
+
+@pytest.fixture(scope="module")
+def crawl():
+    lines = "".join(json.dumps(row) + "\n" for row in fineweb(30, seed=1).to_pylist())
+    return {
+        "sample/10BT/a.parquet": parquet(fineweb(60), row_group_size=20),
+        "sample/10BT/more/b.jsonl.gz": gzip.compress(lines.encode()),
+        "README.md": b"No pages here.",
+    }
+
+
+@pytest.fixture(scope="module")
+def expected(crawl, model, tmp_path_factory):
+    """The shards that local files give."""
+    folder = Folder(str(tmp_path_factory.mktemp("local")))
+    for name, data in crawl.items():
+        folder.write(f"in/{name}", data)
+    assert run(folder / "in", folder / "out", model) == 0
+    assert len(shards(folder / "out")) == 2
+    return shards(folder / "out")
+
+
+@pytest.fixture
+def pages(store, crawl):
+    for name, data in crawl.items():
+        store.write(f"in/{name}", data)
+    return store / "in"
+
+
+def test_input_output_scores_and_model_all_live_in_a_store(
+    store, pages, model, expected, capsys, monkeypatch
+):
+    monkeypatch.setenv("EDUSIEVE_DEBUG", "1")
+    for path in Path(model).iterdir():
+        store.write(f"model/{path.name}", path.read_bytes())
+    assert run(pages, store / "out", store / "model") == 0
+    assert shards(store / "out") == expected and manifest(store / "out")["complete"]
+
+    recut = ["--threshold=2", f"--scores={store / 'out'}"]
+    assert run(pages, store / "loose", store / "model", *recut) == 0
+    first, second = manifest(store / "out"), manifest(store / "loose")
+    assert second["last_run"]["scored"] == 0 and second["pages"]["kept"] > first["pages"]["kept"]
+
+    written = b"".join(store.read(name) for name in store.sizes("out"))
+    assert stores.SECRET not in "".join(capsys.readouterr()) + written.decode("latin-1")
+
+
+def test_one_command_follows_a_growing_crawl(store, pages, model, capsys):
+    def night():
+        status, written = run(pages, store / "out", model), manifest(store / "out")
+        return status, written["complete"], written["last_run"]["scored"]
+
+    assert night() == (0, True, 90)
+    new = parquet(fineweb(25, seed=2))
+    from_another_machine(f"{pages}/new.parquet", new[: len(new) // 2])
+    assert night() == (1, False, 0) and "new.parquet" in capsys.readouterr().err
+    from_another_machine(f"{pages}/new.parquet", new)
+    assert night() == (0, True, 25)
+    assert night() == (0, True, 0) and "Nothing new" in capsys.readouterr().err
+
+
+def test_a_failed_upload_leaves_no_shard_and_costs_no_score(store, gate, pages, model, expected):
+    def no_shards(request):
+        named = request.path.encode() + request.body[:500]
+        return 403 if request.method in ("PUT", "POST") and b"out/data/" in named else None
+
+    gate.fault = no_shards
+    assert run(pages, store / "out", model) == 1
+    assert shards(store / "out") == {} and not manifest(store / "out")["complete"]
+    gate.fault = lambda request: None
+    assert run(pages, store / "out", model) == 0
+    assert shards(store / "out") == expected and manifest(store / "out")["last_run"]["scored"] == 0
+
+
+def test_a_chunk_costs_few_requests(store, gate, model):
+    def requests(chunks):
+        store.write(f"{chunks}/in.parquet", parquet(fineweb(10 * chunks), row_group_size=10))
+        gate.requests.clear()
+        paths = store / f"{chunks}/in.parquet", store / f"{chunks}/out"
+        assert run(*paths, model, "--chunk-size=10") == 0
+        return len(gate.requests)
+
+    few, many = requests(2), requests(12)
+    print(f"{store.url}: {(many - few) / 10} requests a chunk, and {few} for a run of two")
+    assert (many - few) / 10 < 10
+
+
+@pytest.mark.parametrize("pattern", ["", "@v1/sample/10BT", "/sample/**/*.*"])
+def test_input_from_the_hub(crawl, model, expected, tmp_path, capsys, pattern):
+    with stores.hub(crawl) as gate:
+        assert run(f"hf://datasets/org/crawl{pattern}", tmp_path, model) == 0
+        assert shards(tmp_path) == expected
+        assert stores.SECRET in gate.requests[-1].headers["authorization"]
+        assert stores.SECRET not in "".join(capsys.readouterr()) + str(manifest(tmp_path))
+
+
+def test_a_hub_data_set_may_grow_and_stumble(model, tmp_path):
+    files = {"data/a.parquet": parquet(fineweb(20))}
+    with stores.hub(files) as gate:
+        assert run("hf://datasets/org/crawl/data", tmp_path, model) == 0
+        files["data/b.parquet"] = parquet(fineweb(30, seed=1))
+        faults = {"/resolve/": 503, "/tree/": 429}
+        gate.fault = lambda r: next((faults.pop(k) for k in list(faults) if k in r.path), None)
+        assert run("hf://datasets/org/crawl/data", tmp_path, model) == 0
+    assert not faults and manifest(tmp_path)["last_run"]["scored"] == 30
 
 
 def test_a_folder_writes_lists_reads_and_removes(store):
