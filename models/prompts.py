@@ -76,7 +76,7 @@ def load_prompt(name: str, verdict: str | None = None, characters: int = 1500) -
     else:
         text = _read(path)
     # Editors differ in the space that they leave, which must not make saved answers useless.
-    text = "\n".join(line.rstrip() for line in text.strip().splitlines())
+    text = "\n".join(line.rstrip() for line in text.replace("\xa0", " ").strip().splitlines())
     if not text:
         raise EdusieveError(f"{name} is empty. Write in it which pages to keep.")
     graded = verdict == "score" if verdict else bool(re.search(r"[Ss]core: *(N\b|<)", text))

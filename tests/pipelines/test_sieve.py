@@ -1,0 +1,134 @@
+import json
+import random
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from safetensors.numpy import load_file
+
+from models.sieve import is_held_out
+from pipelines import curate, sieve
+from tests.loopback import ChatServer, failure
+from tests.support import WORDS, card_scores, fineweb, save
+
+TOPIC = ["doctor", "heart", "cell"]
+
+
+def pages(count, seed):
+    rng = random.Random(seed)
+    others = [word for word in WORDS if word not in TOPIC]
+    topical = [rng.choices(TOPIC, k=12) if rng.random() < 0.1 else [] for _ in range(count)]
+    return [" ".join(words + rng.choices(others, k=16 - len(words))) for words in topical]
+
+
+def is_medical(page):
+    return page.split()[0] in TOPIC
+
+
+def judge(page):
+    return "Medicine.\nPASS" if is_medical(page) else "Something else.\nFAIL"
+
+
+@pytest.fixture
+def flags(tmp_path, encoder):
+    texts = pages(600, 0)
+    source = save(fineweb(650, text=texts + texts[:50]), tmp_path / "pages.parquet")
+    (tmp_path / "prompt.txt").write_text("Keep pages about the heart.")
+
+    def make(server, *more, budget=100):
+        given = ["--input", source, "--prompt", tmp_path / "prompt.txt", "--budget", budget]
+        given += ["--encoder", encoder, "--oracle-url", server.url, "--output", tmp_path / "filter"]
+        return [str(flag) for flag in [*given, *more]]
+
+    return make
+
+
+def report(tmp_path):
+    return json.loads((tmp_path / "filter" / "sieve.json").read_text())
+
+
+def agreement(tmp_path):
+    unseen = pages(100, 1)
+    kept = card_scores(tmp_path / "filter", unseen) > 2.5
+    return np.mean(kept == [is_medical(page) for page in unseen])
+
+
+def test_curate_keeps_the_pass_pages_with_the_filter(flags, tmp_path, capsys):
+    prices = ["--input-price", 2.5, "--output-price", 10, "--machine-price", 2]
+    with ChatServer(judge) as server:
+        assert sieve.main(flags(server, *prices)) == 0
+    assert len(server.pages) == len(set(server.pages)) == 100
+    assert [is_held_out(page) for page in server.pages] == [False] * 80 + [True] * 20
+
+    saved, shown = report(tmp_path), capsys.readouterr()
+    assert "Round 1 (random)" in shown.err and "Round 3 (" in shown.err
+    assert "balanced accuracy" in shown.out
+    assert saved["audit"]["figures"]["recall"]["low"] < 0.9
+    assert saved["audit"]["figures"]["f1"]["value"] > 0.9
+    assert saved["oracle"]["dollars_per_million_pages"] == pytest.approx(1500)
+    cost = saved["filter"]
+    assert cost["dollars_per_million_pages"] == 2 * cost["hours_per_million_pages"] > 0
+
+    unseen = pages(200, 2)
+    crawl = save(fineweb(200, text=unseen), tmp_path / "crawl.parquet")
+    job = ["--input", crawl, "--output", str(tmp_path / "out"), "--runner=DirectRunner"]
+    assert curate.main([*job, "--model", str(tmp_path / "filter")]) == 0
+    kept = pq.read_table(tmp_path / "out" / "data")["text"].to_pylist()
+    assert kept == list(np.array(unseen)[card_scores(tmp_path / "filter", unseen) > 2.5])
+    assert len(set(kept) ^ set(filter(is_medical, unseen))) <= 0.05 * len(unseen)
+
+
+@pytest.mark.parametrize("stop_at", [10, 55, 90])
+def test_it_resumes_from_any_point_and_a_finished_run_costs_nothing(flags, tmp_path, stop_at):
+    def flaky(page):
+        return failure(402, "No credit") if len(server.pages) == stop_at else judge(page)
+
+    with ChatServer(flaky) as server:
+        assert sieve.main(flags(server, "--concurrency", 1)) == 2
+        assert not (tmp_path / "filter" / "config.json").exists()
+        assert sieve.main(flags(server)) == 0
+        first = report(tmp_path)
+        assert sieve.main(flags(server)) == 0
+    del server.pages[stop_at - 1]
+    assert len(server.pages) == len(set(server.pages)) == 100
+    assert sum(map(is_held_out, server.pages)) == 20
+    assert report(tmp_path)["audit"] == first["audit"]
+
+
+def test_a_larger_budget_goes_on_from_the_saved_labels(flags, tmp_path):
+    with ChatServer(judge) as server:
+        sieve.main(flags(server, "--selection", "interval"))
+        sieve.main(flags(server, "--selection", "interval", budget=150))
+    assert len(server.pages) == len(set(server.pages)) == 150
+    assert report(tmp_path)["learning"]["labels"] == 120
+    assert agreement(tmp_path) > 0.97
+
+
+def test_fine_tuning_changes_the_encoder_and_keeps_the_cut(flags, tmp_path, encoder):
+    with ChatServer(judge) as server:
+        assert sieve.main(flags(server, "--fine-tune", "--learning-rate", 1e-3)) == 0
+    name = "encoder.layer.0.output.dense.weight"
+    tuned = load_file(tmp_path / "filter" / "model.safetensors")[f"bert.{name}"]
+    assert np.abs(tuned - load_file(f"{encoder}/model.safetensors")[name]).max() > 1e-3
+    assert agreement(tmp_path) > 0.97
+
+
+def test_a_graded_prompt_passes_from_three_and_no_audit_claims_nothing(flags, tmp_path, capsys):
+    with ChatServer(lambda page: f"score: {2 + is_medical(page)}") as server:
+        assert sieve.main(flags(server, "--prompt", "edu", "--audit-share", 0)) == 0
+    assert "quality is unknown" in capsys.readouterr().out
+    assert report(tmp_path)["learning"]["labels"] == 100
+    assert agreement(tmp_path) > 0.97
+
+
+def test_no_pass_at_all_gives_a_message_and_no_model(flags, tmp_path, capsys):
+    with ChatServer(lambda page: "FAIL") as server:
+        assert sieve.main(flags(server)) == 2
+    assert "said FAIL to all 80 pages" in capsys.readouterr().err
+    assert not (tmp_path / "filter" / "config.json").exists()
+
+
+def test_a_wrong_encoder_costs_no_call(flags, tmp_path):
+    with ChatServer(judge) as server:
+        assert sieve.main(flags(server, "--encoder", tmp_path)) == 2
+    assert not server.pages
