@@ -32,9 +32,9 @@ def train_prefilter(
     kept = np.flatnonzero(keep(scores))
     # Recall is about kept pages alone, so every dropped page is free to teach.
     held_out = kept[: _held_out_count(len(kept), recall)]
-    hidden = {texts[row][:CHARACTERS] for row in held_out}
+    hidden = {texts[row][:CHARACTERS] for row in held_out.tolist()}
     is_hidden = np.array([text[:CHARACTERS] in hidden for text in texts])  # Copies are hidden too.
-    seen, unseen = np.flatnonzero(~is_hidden), np.flatnonzero(is_hidden)
+    seen, unseen = np.flatnonzero(~is_hidden).tolist(), np.flatnonzero(is_hidden).tolist()
     if len(seen) < 2:
         raise EdusieveError("The sample's pages all start alike. Pass more varied --input.")
 

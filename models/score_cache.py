@@ -34,7 +34,7 @@ def cached_scores(
         show(reused, reused)
         if len(missing):
             scorer = Scorer(lambda: load_classifier(ref), hardware)
-            for group in scorer.stream(texts[row] for row in missing):
+            for group in scorer.stream(texts[row] for row in missing.tolist()):
                 rows = missing[done : done + len(group)]
                 scores[rows] = group
                 with db:

@@ -26,12 +26,12 @@ class Student:
     weights: np.ndarray
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        # Page by page and without BLAS, so that neither batch nor threads change the rounding.
-        norms = np.einsum("ld,ld->l", self.landmarks, self.landmarks)
+        # Page by page and row by row, so that neither batch nor threads change the rounding.
+        norms = np.vecdot(self.landmarks, self.landmarks)
         guesses = np.empty(len(texts))
         for row, text in enumerate(texts):
             page = self.words.pool(text) - self.centre
-            products = np.einsum("ld,d->l", self.landmarks, page)
+            products = np.vecdot(self.landmarks, page)
             nearness = np.exp(2 * products - norms - np.square(page).sum())
             guesses[row] = np.einsum("l,l", nearness, self.weights)
         return guesses

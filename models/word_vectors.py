@@ -43,10 +43,14 @@ class WordVectors:
 
     def pool(self, text: str) -> np.ndarray:
         ids = self.tokens(text)
-        distinct, places = np.unique(ids, return_inverse=True)
-        counts = np.bincount(places, _EMPHASIS[: len(ids)]) ** _DAMPING
-        counts /= np.sqrt(np.square(counts).sum())
-        return np.einsum("t,td->d", counts.astype(np.float32), self.vectors.take(distinct, 0))
+        # Gives all copies of a token one place, as np.unique would, but without sorting.
+        place = np.empty(len(self.vectors), np.int16)
+        place[ids] = np.arange(len(ids))
+        counts = np.bincount(place[ids], _EMPHASIS[: len(ids)]).astype(np.float32)
+        distinct = np.flatnonzero(counts)
+        weights = counts[distinct] ** _DAMPING
+        weights /= np.sqrt(np.square(weights).sum())
+        return np.einsum("t,td->d", weights, self.vectors.take(ids[distinct], 0))
 
 
 class _WordIds(dict[str, bytes]):

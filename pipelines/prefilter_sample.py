@@ -38,8 +38,8 @@ class Sample:
 
 def draw(options: argparse.Namespace, output: str) -> Sample:
     run = EarlierRun.load(options.scores) if options.scores else None
-    inputs = options.input or (run and [glob.escape(entry.file.url) for entry in run.entries])
-    files = list_inputs(inputs, exclude=options.exclude, output=output)
+    earlier = [glob.escape(entry.file.url) for entry in run.entries] if run else []
+    files = list_inputs(options.input or earlier, exclude=options.exclude, output=output)
     if run:
         return _from_run(files, options, run)
     if options.score_column is not None:
