@@ -1,0 +1,150 @@
+"""`curate` from the installed wheel, on a JobManager and two TaskManagers."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.cluster.flink import wait_for
+from tests.support import fineweb, save
+
+pytestmark = pytest.mark.cluster
+PAGES, CHUNK = 6000, 100
+
+
+class Run:
+    """One command, which can be started again and again."""
+
+    def __init__(self, folder, environment, *flags, enter=()):
+        self.output, self._folder, self._environment = folder / "out", folder, environment
+        self._command = [*enter, "edusieve", "curate", f"--output={self.output}", *flags]
+
+    def start(self, *flags):
+        self.process = subprocess.Popen(
+            [*self._command, *flags],
+            cwd=self._folder,
+            env=self._environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        return self
+
+    def finish(self):
+        try:
+            self.said = self.process.communicate(timeout=600)[0]
+        finally:
+            self.process.kill()
+        print(self.said)
+        assert "Traceback" not in self.said
+        return self.process.returncode
+
+    def until_midway(self):
+        def saved():
+            assert self.process.poll() is None, self.process.stdout.read()
+            return len(list(self.output.glob("_scores/*/*/*.parquet")))
+
+        assert wait_for(saved, "the first scores", pause=0.05) < PAGES // CHUNK
+        return self
+
+    @property
+    def manifest(self):
+        return json.loads((self.output / "manifest.json").read_text())
+
+    @property
+    def result(self):
+        paths = sorted(path for path in (self.output / "data").rglob("*") if path.is_file())
+        shards = {path.relative_to(self.output): pq.read_table(path) for path in paths}
+        return shards, self.manifest | {"last_run": None}
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory, model):
+    """One input file, so that only its chunks can spread the work."""
+    table = fineweb(PAGES, dump=["CC-MAIN-2024-10", "CC-MAIN-2024-18"] * (PAGES // 2))
+    pages = save(table, tmp_path_factory.mktemp("in") / "000_00000.parquet", row_group_size=500)
+    return [f"--input={pages}", f"--model={model}", f"--chunk-size={CHUNK}", "--device=cpu"]
+
+
+@pytest.fixture(scope="module")
+def direct(tmp_path_factory, installed, flags):
+    run = Run(tmp_path_factory.mktemp("direct"), installed, *flags)
+    assert run.start().finish() == 0
+    assert 0 < run.manifest["pages"]["kept"] < run.manifest["pages"]["read"] == PAGES
+    return run
+
+
+@pytest.fixture
+def run(tmp_path, installed, flags, cluster, job_server):
+    cluster.top_up()
+    return Run(
+        tmp_path,
+        installed,
+        *flags,
+        "--config=run_configs/flink.yaml",
+        f"--flink_job_server_jar={job_server}",
+        enter=cluster.enter,
+    )
+
+
+def metrics(cluster):
+    found = cluster.get(f"jobs/{cluster.jobs()[0]['jid']}/accumulators")["user-task-accumulators"]
+    [text] = [item["value"] for item in found if item["name"] == "__metricscontainers"]
+    labels = [info["labels"] for info in json.loads(text)["metrics"]["attempted"]]
+    return {label["NAME"] for label in labels if label.get("NAMESPACE") == "edusieve"}
+
+
+def restarts(cluster):
+    history = cluster.get(f"jobs/{cluster.jobs()[0]['jid']}/exceptions")["exceptionHistory"]
+    return len(history["entries"])
+
+
+def test_both_workers_share_one_file_and_match_the_direct_runner(run, direct, cluster):
+    assert run.start().finish() == 0
+    assert run.result == direct.result
+    assert run.manifest["last_run"]["workers"] == 2
+    assert f"Kept {direct.manifest['pages']['kept']:,} of {PAGES:,} pages" in run.said
+    assert metrics(cluster) >= {"pages_read", "pages_kept", "pages_dropped", "batch_ms"}
+
+    jobs = len(cluster.jobs())
+    assert run.start().finish() == 0
+    assert "Nothing new" in run.said and len(cluster.jobs()) == jobs
+
+
+def test_a_killed_task_manager_costs_no_row(run, direct, cluster):
+    run.start().until_midway()
+    cluster.task_managers[0].kill()
+    cluster.task_managers[0].wait()
+    cluster.top_up()
+    assert run.finish() == 0 and restarts(cluster)
+    assert run.result == direct.result
+    assert run.manifest["last_run"]["scored"] == PAGES
+
+
+def test_a_killed_python_worker_costs_no_row(run, direct, cluster):
+    run.start().until_midway()
+    os.kill(cluster.newest_python_worker(), signal.SIGKILL)
+    assert run.finish() == 0 and restarts(cluster)
+    assert run.result == direct.result
+    assert run.manifest["last_run"]["scored"] == PAGES
+
+
+def test_ctrl_c_cancels_the_job_and_one_without_a_launcher_finishes_it(run, direct, cluster):
+    run.start().until_midway().process.send_signal(signal.SIGINT)
+    assert run.finish() == 130
+    wait_for(lambda: cluster.jobs()[0]["state"] == "CANCELED", "the job to stop")
+
+    assert run.start("--no-wait").finish() == 0
+    assert not run.manifest["complete"] and cluster.get("jars")["files"] == []
+    wait_for(lambda: cluster.jobs()[0]["state"] == "FINISHED", "the job to finish")
+    assert run.result == direct.result
+    assert run.manifest["last_run"]["reused"] > 0
+
+
+def test_a_half_uploaded_input_fails_the_job_itself(run, cluster, tmp_path):
+    (half := tmp_path / "half.parquet").write_bytes(b"PAR1 and then nothing")
+    assert run.start(f"--input={half}", "--limit=1").finish() == 1
+    assert f"Cannot read {half}" in run.said and cluster.jobs()[0]["state"] == "FAILED"
