@@ -21,7 +21,8 @@ def fit_default(
 ) -> Iterator[Head]:
     """Train on `rows`, with a batch size and a regularisation that suit their number."""
     random = np.random.default_rng(seed)
-    sample = embeddings[random.permutation(rows)[:_SPREAD_ROWS]]
+    # A generator of its own, so that every fold starts from the same weights.
+    sample = embeddings[np.random.default_rng(seed).permutation(rows)[:_SPREAD_ROWS]]
     centre, spread = sample.mean(0), sample.std(0)
     # One scale for all dimensions, so that a nearly constant one is not blown up.
     scale = float(np.sqrt(np.mean(spread**2))) or 1.0

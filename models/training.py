@@ -132,14 +132,20 @@ def _cross_validate(
     fit: Fit, embeddings: np.ndarray, labels: np.ndarray, keys: np.ndarray, recipe: Recipe
 ) -> Trained:
     folds = assign_folds(labels, keys, _FOLDS, recipe.seed)
-    scores = np.empty((recipe.epochs, len(labels)))
-    for fold in range(_FOLDS):
-        rows = np.flatnonzero(folds == fold)
-        for epoch, head in enumerate(fit(np.flatnonzero(folds != fold))):
-            scores[epoch, rows] = _scores(head, embeddings, rows)
-    best = int(((scores - labels) ** 2).mean(1).argmin())
     rows = np.arange(len(labels))
+    scores, moments = np.empty((recipe.epochs, len(rows))), np.empty((recipe.epochs, _FOLDS, 2))
+    for fold in range(_FOLDS):
+        held = folds == fold
+        for epoch, head in enumerate(fit(rows[~held])):
+            every = _scores(head, embeddings, rows)
+            scores[epoch, held] = every[held]
+            moments[epoch, fold] = every[~held].mean(), every[~held].std()
+    best = int(((scores - labels) ** 2).mean(1).argmin())
     head = next(islice(fit(rows), best, None))
+    # The folds' scores set the cut, so the head fitted to all rows must be on their scale.
+    own, (mean, spread) = _scores(head, embeddings, rows), moments[best].mean(0)
+    slope = spread / (own.std() or 1)
+    head = head.rescaled(float(slope), float(mean - slope * own.mean()))
     return Trained(head, best + 1, rows, scores[best], f"{_FOLDS}-fold cross-validation")
 
 

@@ -137,9 +137,11 @@ def _read(source: LabelFile, skip_unlabelled: bool) -> _Part:
 
 def _out_of_range(values: np.ndarray) -> np.ndarray:
     """A classifier's raw scores overshoot a little. Whole and half grades have no such excuse."""
-    if 2 * np.count_nonzero(values % 0.5) > len(values):
-        return (values <= -1) | (values >= 6)
-    return (values < 0) | (values > 5)
+    outside = (values < 0) | (values > 5)
+    if 2 * np.count_nonzero(values % 0.5) <= len(values):
+        return outside
+    # Among raw scores, a whole number such as -1 is a code for something else.
+    return outside & ((values % 1 == 0) | (values < -1.5) | (values > 6.5))
 
 
 def _is_yes_no(parts: Sequence[_Part]) -> bool:
