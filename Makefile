@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+BENCH := -m benchmarks.speed $(if $(PAGES),--pages "$(PAGES)") $(if $(MODEL),--model "$(MODEL)")
+
+# Without cached bytecode, every start of torch and Beam takes twenty seconds.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-install test-flink lint bench gpu constraints
+
+demo: .venv/installed
+	$(BIN)/python -m pipelines.curate --runner=DirectRunner
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+
+test-install: .venv/installed-dev
+	$(BIN)/pytest -q -m installed tests/test_installed.py
+
+test-flink: .venv/installed-dev
+	$(BIN)/pytest -q -m cluster tests/cluster
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed
+	$(BIN)/python $(BENCH)
+
+# Installs nothing: it needs only torch, transformers and pyarrow in $(PYTHON).
+gpu:
+	$(PYTHON) -m unittest tests.models.test_devices
+	$(PYTHON) $(BENCH) --device cuda
+
+constraints: .venv/installed-dev
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --extra dev pyproject.toml \
+		--output-file constraints.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("edusieve needs Python 3.11 or later: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/installed

@@ -1,0 +1,140 @@
+"""The ways to score pages that `speed.py` compares. Each returns texts -> scores."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from models.hardware import Hardware
+from models.scorer import Scorer
+from models.source import load_classifier, resolve
+
+# Takes texts and a batch size. Returns scores, and the seconds of start-up to leave out.
+Contender = Callable[[list[str], int], tuple[np.ndarray, float]]
+
+
+def _padded(model: str, hardware: Hardware, dtype: torch.dtype, *, sort: bool) -> Contender:
+    network, tokenizer = load_classifier(resolve(model))
+    network.to(hardware.device, dtype)
+
+    @torch.inference_mode()
+    def run(texts: list[str], size: int) -> tuple[np.ndarray, float]:
+        if sort:
+            ids = tokenizer(texts, truncation=True).input_ids
+            order = np.argsort([len(page) for page in ids])
+        else:
+            order = np.arange(len(texts))
+        scores = []
+        for start in range(0, len(texts), size):
+            rows = order[start : start + size]
+            if sort:
+                batch = tokenizer.pad({"input_ids": [ids[i] for i in rows]}, return_tensors="pt")
+            else:
+                pages = [texts[i] for i in rows]
+                batch = tokenizer(pages, return_tensors="pt", padding="longest", truncation=True)
+            scores.append(network(**batch.to(hardware.device)).logits[:, 0].float())
+        return torch.cat(scores).cpu().numpy()[np.argsort(order)], 0
+
+    return run
+
+
+def card(model: str, hardware: Hardware) -> Contender:
+    return _padded(model, hardware, torch.float32, sort=False)
+
+
+def recipe(model: str, hardware: Hardware) -> Contender:
+    return _padded(model, hardware, hardware.dtype, sort=False)
+
+
+def length_sorted(model: str, hardware: Hardware) -> Contender:
+    return _padded(model, hardware, hardware.dtype, sort=True)
+
+
+def scorer(model: str, hardware: Hardware) -> Contender:
+    ours = Scorer(partial(load_classifier, resolve(model)), hardware)
+    return lambda texts, _: (ours(texts), 0)
+
+
+def pipeline(model: str, hardware: Hardware) -> Contender:
+    from pipelines import curate
+
+    def once(texts: list[str], size: int) -> np.ndarray:
+        with tempfile.TemporaryDirectory() as folder:
+            pq.write_table(pa.table({"text": texts}), f"{folder}/in.parquet", row_group_size=1000)
+            flags = [f"--input={folder}/in.parquet", f"--output={folder}/out", f"--model={model}"]
+            flags += [f"--device={hardware.device}", f"--precision={hardware.precision}"]
+            shown = io.StringIO()
+            with contextlib.redirect_stdout(shown), contextlib.redirect_stderr(shown):
+                if curate.main(flags):
+                    raise RuntimeError(shown.getvalue())
+            chunks = sorted(Path(folder).glob("out/_scores/*/*/*"))
+            return np.concatenate([pq.read_table(path)["score"].to_numpy() for path in chunks])
+
+    return _less_start_up(once, [""])
+
+
+def run_inference(model: str, hardware: Hardware) -> Contender:
+    import apache_beam as beam
+    from apache_beam.ml.inference import huggingface_inference
+    from apache_beam.ml.inference.base import KeyedModelHandler, RunInference
+
+    network, tokenizer = load_classifier(resolve(model))
+    folder = tempfile.TemporaryDirectory()
+    network.to(hardware.dtype).save_pretrained(folder.name)
+    tokenizer.save_pretrained(folder.name)
+    del network
+
+    def once(texts: list[str], size: int) -> np.ndarray:
+        plain = AutoTokenizer.from_pretrained(folder.name)
+        handler = huggingface_inference.HuggingFaceModelHandlerKeyedTensor(
+            folder.name,
+            AutoModelForSequenceClassification,
+            "pt",
+            device="CPU" if hardware.device == "cpu" else "GPU",
+            min_batch_size=size,
+            max_batch_size=size,
+        )
+        # The handler stacks its inputs, so in a batch they must all be of one length.
+        options = {"padding": "max_length" if size > 1 else False, "truncation": True}
+
+        def tokenize(i: int, text: str) -> tuple[int, dict[str, Any]]:
+            return i, {k: v[0] for k, v in plain(text, return_tensors="pt", **options).items()}
+
+        with tempfile.TemporaryDirectory() as results:
+            with beam.Pipeline("FnApiRunner", argv=[]) as graph:
+                _ = (
+                    graph
+                    | beam.Create(list(enumerate(texts)))
+                    | beam.MapTuple(tokenize)
+                    | RunInference(KeyedModelHandler(handler))
+                    | beam.MapTuple(lambda i, p: f"{i} {float(p.inference['logits'][0])}")
+                    | beam.io.WriteToText(f"{results}/scores", shard_name_template="")
+                )
+            rows = np.loadtxt(f"{results}/scores", ndmin=2)
+        return rows[np.argsort(rows[:, 0]), 1]
+
+    return _less_start_up(once, ["a"])
+
+
+def _less_start_up(once: Callable[[list[str], int], np.ndarray], idle: list[str]) -> Contender:
+    """Start-up is what the same run takes on next to no input. It is paid, then left out."""
+
+    def run(texts: list[str], size: int) -> tuple[np.ndarray, float]:
+        started = time.perf_counter()
+        once(idle, 1)
+        start_up = time.perf_counter() - started
+        return once(texts, size), 2 * start_up
+
+    return run

@@ -1,0 +1,201 @@
+"""Compare edusieve with the usual ways to run the classifier, interleaved in one run.
+
+Needs only torch, transformers and pyarrow. The two Beam lines appear where Beam is installed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+import transformers
+
+from benchmarks import contenders
+from models.hardware import Hardware, choose
+from models.source import load_classifier, resolve
+
+SAMPLE = Path(__file__).parents[1] / "run_configs" / "demo_pages.jsonl"
+RECIPE = "published recipe, batches of 32"
+
+
+@dataclass
+class Line:
+    name: str
+    make: str
+    sizes: tuple[int, ...]  # the batch sizes to try, of which it keeps the fastest
+    seconds: float = 0
+    memory: float = 0
+    scores: list[np.ndarray] = field(default_factory=list)
+
+
+def lines_for(hardware: Hardware) -> list[Line]:
+    sizes = (1, 4, 16) if hardware.device == "cpu" else (16, 64, 256, 1024)
+    lines = [
+        Line("card's snippet (fp32)", "card", (1,)),
+        Line(RECIPE, "recipe", (32,)),
+        Line("published recipe, best batch", "recipe", sizes),
+        Line("length-sorted padded batches", "length_sorted", sizes),
+        Line("Beam RunInference", "run_inference", sizes),
+        Line("edusieve scorer", "scorer", (0,)),
+        Line("edusieve pipeline", "pipeline", (0,)),
+    ]
+    has_beam = importlib.util.find_spec("apache_beam") is not None
+    return [line for line in lines if has_beam or line.make not in ("run_inference", "pipeline")]
+
+
+def read_pages(path: str | None, count: int) -> list[str]:
+    if path:
+        batches = pq.ParquetFile(path).iter_batches(columns=["text"])
+        texts = (text for batch in batches for text in batch["text"].to_pylist())
+        return list(islice(cycle(text for text in texts if text and text.strip()), count))
+    print("No --pages: joining the short sample pages into ones of a crawl's length.")
+    short = [json.loads(line)["text"] for line in SAMPLE.read_text("utf-8").splitlines()]
+    random = np.random.default_rng(0)
+    return ["\n".join(random.choice(short, random.geometric(0.17))) for _ in range(count)]
+
+
+def random_model(folder: str, pages: list[str]) -> str:
+    """The published classifier's shape, with random weights and a vocabulary of these pages."""
+    print("No --model: using random weights of the published classifier's shape.")
+    empty = transformers.BertTokenizer(model_max_length=512)
+    empty.train_new_from_iterator(pages[:5000], 30522, show_progress=False).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = transformers.BertConfig(num_labels=1)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    return folder
+
+
+def matmul_rate(hardware: Hardware) -> float:
+    """The best FLOP/s of any kernel that torch has here, on the model's largest shape."""
+    rows = 4096 if hardware.device == "cpu" else 65536
+    left = torch.randn(rows, 3072).to(hardware.device, hardware.dtype)
+    right = torch.randn(768, 3072).to(hardware.device, hardware.dtype)
+    kernels = [lambda: left @ right.T]
+    if hardware.onednn:
+        packed = torch.ops.mkldnn._reorder_linear_weight(right, rows)
+        kernels.append(
+            lambda: torch.ops.mkldnn._linear_pointwise(left, packed, None, "none", [], "")
+        )
+    times = []
+    for kernel in kernels * 3:
+        started = time.perf_counter()
+        [kernel() for _ in range(5)][-1][0, 0].item()
+        times.append((time.perf_counter() - started) / 5)
+    return 2 * rows * 3072 * 768 / min(times)
+
+
+def flops_per_page(model: str, pages: list[str]) -> tuple[float, float]:
+    """Mean tokens a page, and the matrix FLOPs of the plain model without padding."""
+    network, tokenizer = load_classifier(resolve(model))
+    config = network.config
+    tokens = np.array([len(ids) for ids in tokenizer(pages, truncation=True).input_ids], float)
+    width = config.hidden_size
+    layer = tokens * (8 * width + 4 * config.intermediate_size + 4 * tokens) * width
+    return tokens.mean(), layer.mean() * config.num_hidden_layers
+
+
+_contender: contenders.Contender
+
+
+def _start(make: str, model: str, hardware: Hardware) -> None:
+    global _contender
+    _contender = getattr(contenders, make)(model, hardware)
+
+
+def _measure(texts: list[str], size: int) -> tuple[float, np.ndarray, float]:
+    started = time.perf_counter()
+    scores, start_up = _contender(texts, size)
+    seconds = time.perf_counter() - started - start_up
+    if torch.cuda.is_initialized():
+        return seconds, scores, torch.cuda.max_memory_allocated() / 1e9
+    status = Path("/proc/self/status")  # Unlike rusage, it forgets the parent's peak.
+    if status.exists():
+        return seconds, scores, int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return seconds, scores, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def race(lines: list[Line], model: str, hardware: Hardware, rounds: list[list[str]]) -> None:
+    """Each line has a process of its own, for its peak memory. Only one runs at a time."""
+    spawn = multiprocessing.get_context("spawn")
+
+    def process(line: Line) -> ProcessPoolExecutor:
+        pool = ProcessPoolExecutor(1, spawn, _start, (line.make, model, hardware))
+        pool.submit(_measure, rounds[0][: 2 if hardware.device == "cpu" else 2048], 2).result()
+        return pool
+
+    pools = []
+    for line in lines:
+        if len(line.sizes) > 1:
+            with process(line) as pool:
+                trial = rounds[0][: max(line.sizes)]
+                times = {n: pool.submit(_measure, trial, n).result()[0] for n in line.sizes}
+            line.sizes = (min(times, key=times.__getitem__),)
+        pools.append(process(line))
+    for number, texts in enumerate(rounds):
+        print(f"Round {number + 1} of {len(rounds)}", file=sys.stderr)
+        for line, pool in list(zip(lines, pools, strict=True))[:: -1 if number % 2 else 1]:
+            seconds, scores, line.memory = pool.submit(_measure, texts, line.sizes[0]).result()
+            line.seconds += seconds
+            line.scores.append(scores)
+    for pool in pools:
+        pool.shutdown()
+
+
+def show(lines: list[Line], pages: int, limit: float) -> None:
+    exact = np.concatenate(lines[0].scores)
+    base = next((line for line in lines if line.name == RECIPE), lines[0])
+    print(f"| | batch | pages/s | against {base.name} | of the limit | peak GB | mean error |")
+    print("| --- |" + " ---: |" * 6)
+    for line in lines:
+        rate, error = pages / line.seconds, np.abs(np.concatenate(line.scores) - exact).mean()
+        print(
+            f"| {line.name} | {line.sizes[0] or ''} | {rate:,.2f} | "
+            f"{base.seconds / line.seconds:.2f} | {rate / limit:.0%} | {line.memory:.2f} | "
+            f"{error:.1e} |"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pages", help="a parquet file with a `text` column")
+    parser.add_argument("--model", help="default: random weights of the published shape")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--count", type=int, help="pages a round (64 on a CPU, 16384 on a GPU)")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--only", help="only the lines whose name holds this, such as edusieve")
+    options = parser.parse_args()
+    os.environ.update(TRANSFORMERS_VERBOSITY="error", HF_HUB_DISABLE_PROGRESS_BARS="1")
+    transformers.logging.disable_progress_bar()
+
+    hardware = choose(options.device)
+    count = options.count or (64 if hardware.device == "cpu" else 16384)
+    pages = read_pages(options.pages, count * options.rounds)
+    lines = [line for line in lines_for(hardware) if (options.only or "") in line.name]
+    with tempfile.TemporaryDirectory() as folder:
+        model = options.model or random_model(folder, pages)
+        tokens, flops = flops_per_page(model, pages)
+        rate = matmul_rate(hardware)
+        race(lines, model, hardware, [pages[i : i + count] for i in range(0, len(pages), count)])
+        rate = max(rate, matmul_rate(hardware))
+    print(f"{hardware.name}, {hardware.precision}, torch {torch.__version__}")
+    print(f"{len(pages):,} pages of {tokens:.0f} tokens and {flops / 1e9:.1f} GFLOP on average")
+    print(f"Matrix multiply: {rate / 1e9:,.0f} GFLOP/s, a limit of {rate / flops:,.2f} pages/s\n")
+    show(lines, len(pages), rate / flops)
+
+
+if __name__ == "__main__":
+    main()
