@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -86,7 +87,10 @@ class _Descent:
     ) -> None:
         values = (start.inner, start.inner_bias, start.outer, start.bias)
         self._all = [torch.tensor(v, dtype=torch.float32, requires_grad=True) for v in values]
-        groups = [{"params": self._all[::2]}, {"params": self._all[1::2], "weight_decay": 0}]
+        groups: list[dict[str, Any]] = [
+            {"params": self._all[::2]},
+            {"params": self._all[1::2], "weight_decay": 0},
+        ]
         self._optimizer = torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
         self._schedule = torch.optim.lr_scheduler.LambdaLR(self._optimizer, lambda n: 1 - n / steps)
         self._clip = clip

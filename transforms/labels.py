@@ -130,8 +130,8 @@ def _read(source: LabelFile, skip_unlabelled: bool) -> _Part:
             log.warning("%s: rows left out for having no %s: %d.", source.file.url, what, count)
     numbers = np.array(values)
     if len(wrong := np.flatnonzero(_out_of_range(numbers))):
-        count = f"labels out of range: {len(wrong):,} of {len(numbers):,}"
-        raise source.error(rows[wrong[0]], f"is {numbers[wrong[0]]:g} ({count}). {_EXPECTED}")
+        tally = f"labels out of range: {len(wrong):,} of {len(numbers):,}"
+        raise source.error(rows[wrong[0]], f"is {numbers[wrong[0]]:g} ({tally}). {_EXPECTED}")
     return _Part(source, numbers, np.array(keys), words)
 
 

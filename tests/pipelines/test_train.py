@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import transformers
 
 from pipelines import curate, evaluate, train
-from tests.support import WORDS, card_scores, save
+from tests.support import WORDS, bert_config, card_scores, save, tokenizer
 
 LESSON, SPAM = WORDS[7:20], WORDS[20:32]
 
@@ -81,10 +82,15 @@ def test_the_card_holds_the_metrics(trained):
     assert f"{result['correlation']['value']:.3f}" in (trained / "README.md").read_text()
 
 
-def test_a_seed_makes_a_run_repeatable(labels, encoder, tmp_path):
+@pytest.mark.parametrize("recipe", ["default", "published"])
+def test_a_seed_makes_a_run_repeatable(labels, tmp_path, recipe):
+    encoder = tmp_path / "encoder"  # With no pooler, so that loading it draws random numbers.
+    transformers.BertModel(bert_config(), add_pooling_layer=False).save_pretrained(encoder)
+    tokenizer().save_pretrained(encoder)
+
     def weights(seed):
-        assert run(labels, encoder, tmp_path, "--seed", seed) == 0
-        return (tmp_path / "model.safetensors").read_bytes()
+        assert run(labels, encoder, tmp_path / "out", "--seed", seed, "--recipe", recipe) == 0
+        return (tmp_path / "out/model.safetensors").read_bytes()
 
     assert weights("7") == weights("7") != weights("8")
 
