@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from models.hardware import Hardware
+from models.linear import linear
 
 
 def is_plain_bert(config: Any) -> bool:
@@ -121,10 +122,10 @@ class _Layer:
     def __init__(self, layer: Any, heads: int, hardware: Hardware) -> None:
         attention = layer.attention.self
         self._heads = heads
-        self._qkv = _Linear([attention.query, attention.key, attention.value], hardware)
-        self._mix = _Linear([layer.attention.output.dense], hardware)
-        self._up = _Linear([layer.intermediate.dense], hardware, gelu=True)
-        self._down = _Linear([layer.output.dense], hardware)
+        self._qkv = linear([attention.query, attention.key, attention.value], hardware)
+        self._mix = linear([layer.attention.output.dense], hardware)
+        self._up = linear([layer.intermediate.dense], hardware, gelu=True)
+        self._down = linear([layer.output.dense], hardware)
         self._mix_norm = layer.attention.output.LayerNorm.to(hardware.device)
         self._down_norm = layer.output.LayerNorm.to(hardware.device)
 
@@ -139,23 +140,3 @@ class _Layer:
         query, key, value = run.pad(qkv).unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
         context = F.scaled_dot_product_attention(query, key, value, attn_mask=run.mask)
         return run.unpad(context.transpose(1, 2).flatten(2))
-
-
-class _Linear:
-    """One or more linear layers side by side, as one matrix multiply."""
-
-    def __init__(self, parts: list[Any], hardware: Hardware, *, gelu: bool = False) -> None:
-        self._gelu, self._onednn, self._dtype = gelu, hardware.onednn, hardware.dtype
-        weight = torch.cat([part.weight for part in parts]).to(hardware.device, self._dtype)
-        self._bias = torch.cat([part.bias for part in parts]).to(hardware.device, self._dtype)
-        if self._onednn:
-            weight = torch.ops.mkldnn._reorder_linear_weight(weight, hardware.batch_tokens)
-        self._weight = weight
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        rows = rows.to(self._dtype)
-        if self._onednn:
-            fused = ("gelu", [], "none") if self._gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, *fused)
-        rows = F.linear(rows, self._weight, self._bias)
-        return torch.ops.aten.gelu_(rows) if self._gelu else rows

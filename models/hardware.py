@@ -9,7 +9,7 @@ import torch
 
 from models.errors import EdusieveError
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Hardware:
 
     @property
     def dtype(self) -> torch.dtype:
-        return DTYPES[self.precision]
+        return _HALF.get(self.precision, torch.float32)
 
     @property
     def name(self) -> str:
@@ -38,6 +38,10 @@ def choose(device: str = "auto", precision: str = "auto") -> Hardware:
     """The best that this machine really has, within what was asked for."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
+    if precision == "int8" and (device != "cpu" or not torch.cpu.get_capabilities().get("avx2")):
+        raise EdusieveError(
+            "--precision int8 runs only on x86 CPUs with AVX2. Leave it out, or pass --device cpu."
+        )
     return _cpu(precision) if device == "cpu" else _cuda(device, precision)
 
 

@@ -89,10 +89,9 @@ def save_classifier(model: Any, tokenizer: Any, folder: Path) -> None:
 
 def save_head(encoder: Encoder, head: Head, path: Path) -> None:
     """The head alone, with the name of its encoder: the form in which `edu-small` ships."""
-    ref = encoder.ref
     settings = {
         "format": HEAD_FORMAT,
-        "encoder": f"{ref.name}@{ref.revision}" if ref.revision else ref.name,
+        "encoder": encoder.ref.pinned_name,
         "pooling": encoder.pooling,
         "max_tokens": encoder.max_tokens,
     }

@@ -19,6 +19,7 @@ from torch import Tensor
 from models.bert import PackedBert, is_plain_bert
 from models.errors import BadScoreError, EdusieveError
 from models.hardware import Hardware
+from models.linear import calibration_texts
 from models.parallel import map_ahead
 from models.tokens import PageTokenizer
 
@@ -44,6 +45,9 @@ class Scorer:
         model, tokenizer = load()
         self.tokenize = PageTokenizer(tokenizer, max_tokens(model, tokenizer))
         self._network = _network(model, hardware)
+        if hardware.precision == "int8":
+            with torch.inference_mode():
+                self._network(self.tokenize(calibration_texts()))
         self._batch_tokens = hardware.batch_tokens
         # CPU streams run side by side. A GPU takes one group while the next are tokenized.
         self._turn: AbstractContextManager[Any] = (
@@ -166,6 +170,8 @@ def _network(model: Any, hardware: Hardware) -> Network:
 
 def _padded_network(model: Any, hardware: Hardware) -> Network:
     """Any other architecture, through Transformers' own forward pass."""
+    if hardware.precision == "int8":
+        raise EdusieveError("--precision int8 is only for BERT models. Leave it out.")
     model.to(hardware.device)
     padding = model.config.pad_token_id
     half = hardware.precision != "fp32"

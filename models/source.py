@@ -49,6 +49,11 @@ class ModelRef:
     revision: str | None
     fingerprint: str
 
+    @property
+    def pinned_name(self) -> str:
+        """What to pass as `--model` to get this very model again."""
+        return f"{self.name}@{self.revision}" if self.revision else self.name
+
 
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "edusieve")
@@ -127,7 +132,7 @@ def _small() -> tuple[ModelRef, ModelRef, dict[str, Any]]:
     except EdusieveError as error:
         raise EdusieveError(f"{SMALL} needs its encoder. {error}") from error
     both = hashlib.sha256(SMALL_HEAD.read_bytes() + encoder.fingerprint.encode())
-    return ModelRef(SMALL, encoder.revision, both.hexdigest()[:32]), encoder, settings
+    return ModelRef(SMALL, None, both.hexdigest()[:32]), encoder, settings
 
 
 def _load_small(ref: ModelRef) -> tuple[Any, Any]:

@@ -1,8 +1,10 @@
 """Run `curate` as a user would, and look at what it wrote."""
 
 import json
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -29,7 +31,9 @@ class Workspace:
     def start(self, *extra, **places):
         command = [sys.executable, "-m", "pipelines.curate", *self.flags(*extra, **places)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.Popen(command, cwd=ROOT, text=True, **pipes)
+        # A shell's background jobs ignore Ctrl-C, and their children would inherit that.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(command, cwd=ROOT, text=True, preexec_fn=heed, **pipes)
 
     def manifest(self, output=None):
         return json.loads(((output or self.output) / "manifest.json").read_text())

@@ -70,19 +70,18 @@ def _thresholds(summary: Summary) -> list[tuple[int, int, int]]:
     """Each threshold, with the pages and tokens at or above it."""
     grades = range(5, -1, -1)
     pages, tokens = (
-        accumulate(summary.counts[group][str(grade)] for grade in grades)
+        accumulate([summary.counts[group][str(grade)] for grade in grades])
         for group in ("int_score", "int_score_tokens")
     )
     return sorted(zip(grades, pages, tokens, strict=True))
 
 
 def _recut_command(job: CurateJob) -> str:
-    model = job.model.name + (f"@{job.model.revision}" if job.model.revision else "")
     other = 3 if job.keep.threshold == 2 else 2
     options = [
         *(("--input", pattern) for pattern in job.inputs),
         *(("--exclude", pattern) for pattern in job.exclude),
-        ("--model", model),
+        ("--model", job.model.pinned_name),
         *([("--text-column", job.text_column)] if job.text_column != "text" else []),
         *([("--precision", job.precision)] if job.precision != "auto" else []),
         *([("--limit", str(job.limit))] if job.limit else []),

@@ -50,7 +50,7 @@ def launch(options: argparse.Namespace, runner: Runner, *, demo: bool = False) -
 
     with output.locked():
         checks.check_no_run_since(job, record)
-        output.claim(job.run, job.settings, job.model.name)
+        output.claim(job.run, job.settings, job.model.pinned_name)
         if idle:
             log.info("Nothing new to do.")
             return display.summary(job, manifest.finish(job, worklist, []), demo=demo)

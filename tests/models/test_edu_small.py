@@ -19,7 +19,7 @@ DEMO = [json.loads(line) for line in (SHIPPED / "demo_pages.jsonl").read_bytes()
 def test_the_shipped_model_keeps_lessons_and_drops_spam():
     """Downloads the encoder from the hub, as a first run does."""
     ref = source.resolve("edu-small")
-    assert len(ref.revision) == 40
+    assert ref.pinned_name == "edu-small"
     assert source.SMALL_HEAD.stat().st_size < 1_000_000
 
     topics = ["photosynthesis", "adding-fractions", "the-nile", "best-bonus", "cart", "privacy"]

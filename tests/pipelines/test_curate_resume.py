@@ -163,7 +163,7 @@ def test_a_stopped_process_is_finished_by_the_same_command(space, sent, status):
         time.sleep(0.005)
     process.send_signal(sent)
     output = process.communicate(timeout=120)[0]
-    assert (process.returncode, "Traceback" in output) == (status, False)
+    assert (process.returncode, "Traceback" in output) == (status, False), output
     saved = len(list(space.output.glob("_scores/*/*/*")))
     assert not space.manifest()["complete"]
     assert space.run("--threshold=2") == 2
