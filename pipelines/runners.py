@@ -66,6 +66,8 @@ class Runner:
                 log.info("The job's id on %s is %s.", self.name.title(), result.job_id())
             state = _wait(result) if wait else PipelineState.DONE
         except Exception as error:
+            if self.local and "KeyboardInterrupt" in str(error):  # Beam wraps even Ctrl-C.
+                raise KeyboardInterrupt from None
             raise JobError(_cause(error)) from error
         if state != PipelineState.DONE:
             raise JobError(f"The job ended as {state}. Run the same command again to go on.")
