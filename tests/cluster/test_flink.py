@@ -2,17 +2,22 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.portability.api import beam_job_api_pb2
+from apache_beam.runners.portability.portable_runner import PortableMetrics
+from google.protobuf import json_format
 
 from tests.cluster.flink import wait_for
 from tests.support import fineweb, save
 
 pytestmark = pytest.mark.cluster
 PAGES, CHUNK = 6000, 100
+ON_A_TERMINAL = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
 
 
 class Run:
@@ -20,13 +25,15 @@ class Run:
 
     def __init__(self, folder, environment, *flags, enter=()):
         self.output, self._folder, self._environment = folder / "out", folder, environment
-        self._command = [*enter, "edusieve", "curate", f"--output={self.output}", *flags]
+        self._enter = enter
+        self._command = ["edusieve", "curate", f"--output={self.output}", *flags]
 
-    def start(self, *flags):
+    def start(self, *flags, through=()):
         self.process = subprocess.Popen(
-            [*self._command, *flags],
+            [*self._enter, *through, *self._command, *flags],
             cwd=self._folder,
-            env=self._environment,
+            env=self._environment | {"TERM": "xterm", "COLUMNS": "120"},
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -93,8 +100,10 @@ def run(tmp_path, installed, flags, cluster, job_server):
 def metrics(cluster):
     found = cluster.get(f"jobs/{cluster.jobs()[0]['jid']}/accumulators")["user-task-accumulators"]
     [text] = [item["value"] for item in found if item["name"] == "__metricscontainers"]
-    labels = [info["labels"] for info in json.loads(text)["metrics"]["attempted"]]
-    return {label["NAME"] for label in labels if label.get("NAMESPACE") == "edusieve"}
+    found = PortableMetrics(
+        json_format.Parse(text, beam_job_api_pb2.GetJobMetricsResponse())
+    ).query()
+    return {m.key.metric.name: m.attempted for m in found["counters"] + found["distributions"]}
 
 
 def restarts(cluster):
@@ -103,11 +112,16 @@ def restarts(cluster):
 
 
 def test_both_workers_share_one_file_and_match_the_direct_runner(run, direct, cluster):
-    assert run.start().finish() == 0
+    assert run.start(through=["python", "-c", ON_A_TERMINAL]).finish() == 0
     assert run.result == direct.result
     assert run.manifest["last_run"]["workers"] == 2
+    assert re.search(rf"[1-9][\d,]* of {PAGES:,} pages, .*/s", run.said)
     assert f"Kept {direct.manifest['pages']['kept']:,} of {PAGES:,} pages" in run.said
-    assert metrics(cluster) >= {"pages_read", "pages_kept", "pages_dropped", "batch_ms"}
+    counted, kept = metrics(cluster), direct.manifest["pages"]["kept"]
+    pages = [counted[f"pages_{name}"] for name in ("scored", "read", "kept", "dropped")]
+    assert pages == [PAGES, PAGES, kept, PAGES - kept]
+    assert counted["tokens_kept"] == direct.manifest["tokens_kept"]
+    assert counted["tokens_scored"] > PAGES and counted["batch_ms"].count >= PAGES // CHUNK
 
     jobs = len(cluster.jobs())
     assert run.start().finish() == 0
@@ -146,5 +160,13 @@ def test_ctrl_c_cancels_the_job_and_one_without_a_launcher_finishes_it(run, dire
 
 def test_a_half_uploaded_input_fails_the_job_itself(run, cluster, tmp_path):
     (half := tmp_path / "half.parquet").write_bytes(b"PAR1 and then nothing")
-    assert run.start(f"--input={half}", "--limit=1").finish() == 1
+    assert run.start(f"--input={half}").finish() == 1
     assert f"Cannot read {half}" in run.said and cluster.jobs()[0]["state"] == "FAILED"
+    assert not run.manifest["complete"] and run.manifest["pages"]["read"] == PAGES
+
+
+def test_an_output_that_only_the_launcher_sees_is_an_error(run):
+    run.output.mkdir()
+    own_disk = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none out && exec "$@"', "sh"]
+    assert run.start(through=own_disk).finish() == 1
+    assert f"This worker cannot see {run.output}" in run.said

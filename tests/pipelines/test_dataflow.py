@@ -1,8 +1,9 @@
-"""The real Dataflow job, built offline, and the files under deploy/ that launch it."""
+"""The real Dataflow job, built offline, the files under deploy/, and launches that cannot work."""
 
 import json
 import os
 import runpy
+import socket
 import subprocess
 import sys
 from importlib.metadata import version
@@ -23,9 +24,10 @@ from tests.support import fineweb, save
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 IMAGE = "registry.example/edusieve:1"
-# With exactly these, Beam builds the job and calls nobody.
+# With these, Beam builds the job and calls nobody.
 OFFLINE = ["--dry_run=True", "--no_auth", "--project=my-project", "--region=us-central1"]
 OFFLINE += ["--temp_location=gs://bucket/temp", "--staging_location=gs://bucket/staging"]
+OFFLINE += ["--experiments=disable_logging_submission_environment"]  # Spares a `pip freeze`.
 
 
 @pytest.fixture(scope="module")
@@ -170,3 +172,12 @@ def test_no_wait_is_refused_where_the_job_would_die_with_the_launcher(flag, caps
     places = [f"--input={tmp_path}", f"--output={tmp_path}/out"]
     assert curate.main(["--config=run_configs/flink.yaml", "--no-wait", flag, *places]) == 2
     assert "--no-wait needs" in capsys.readouterr().err
+
+
+def test_a_flink_master_that_is_down_is_named(flags, capsys):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        master = f"127.0.0.1:{closed.getsockname()[1]}"
+        config = ["--config=run_configs/flink.yaml", f"--flink_master={master}"]
+        assert curate.main([*config, *flags[:3]]) == 1
+    assert f"Flink does not answer at {master}" in capsys.readouterr().err
