@@ -6,7 +6,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from fnmatch import fnmatch
 
 from models.errors import EdusieveError, first_line
@@ -32,7 +32,7 @@ def list_inputs(
     exclude: Sequence[str] = (),
     output: str | None = None,
     labels: bool = False,
-    allow_empty: bool = False,
+    may_be_empty: Container[str] = (),
 ) -> list[InputFile]:
     """Every file that the patterns name, once. `labels` admits CSV as well."""
     found: dict[object, InputFile] = {}
@@ -43,6 +43,10 @@ def list_inputs(
         except EdusieveError:
             raise
         except Exception as error:  # Each store has its own exceptions.
+            # On a store, an emptied folder is gone. On a disk, a missing one may be unmounted.
+            emptied = isinstance(error, FileNotFoundError) and not storage.is_local(pattern)
+            if emptied and pattern in may_be_empty:
+                continue
             raise EdusieveError(
                 f"Cannot list {pattern}: {first_line(error)}. Check the path and your access."
             ) from error
@@ -59,7 +63,7 @@ def list_inputs(
             and not _excluded(file.url, exclude)
             and _is_input(file, below, labels)
         ]
-        if not chosen and not allow_empty:
+        if not chosen and pattern not in may_be_empty:
             raise EdusieveError(
                 f"No input files in {pattern}. Check the path and --exclude. "
                 f"edusieve reads {formats.names(labels)}."
@@ -67,6 +71,10 @@ def list_inputs(
         for identity, file in chosen:
             found[identity] = min(file, found.get(identity, file), key=lambda f: f.url)
     return sorted(found.values(), key=lambda file: file.url)
+
+
+def absolute(pattern: str) -> str:
+    return pattern if "://" in pattern else os.path.abspath(os.path.expanduser(pattern))
 
 
 def unchanged(file: InputFile) -> bool:

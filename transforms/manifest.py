@@ -72,7 +72,7 @@ def _note_scored(job: CurateJob, survey: Survey, results: Sequence[FileResult]) 
     for result in results:
         if result.id and not result.error:
             entries[result.id] = replace(entries[result.id], scored=True)
-    survey.catalog.save(job.output)
+    survey.save(job.output)
 
 
 def _faults(job: CurateJob, survey: Survey, listed: set[str], named: set[str]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -71,10 +71,10 @@ class Output(Folder):
             shutil.rmtree(self / storage.SCRATCH, ignore_errors=True)
             yield
 
-    def claim(self, run: str, settings: dict[str, Any], model_name: str) -> None:
+    def claim(self, run: str, settings: dict[str, Any], model: str, inputs: Sequence[str]) -> None:
         """Become the one run that may write. Stores have no locks, so the newest run wins."""
-        record = {"format_version": FORMAT, "run": run, "settings": settings, "model": model_name}
-        self.write_json(CLAIM, record, indent=2)
+        record = {"format_version": FORMAT, "run": run, "settings": settings}
+        self.write_json(CLAIM, record | {"model": model, "inputs": inputs}, indent=2)
         for name in self.sizes(THIS_RUN):
             self.remove(name)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from transforms import formats, schemas
-from transforms.catalog import Entry
+from transforms.catalog import Catalog, Entry
 from transforms.formats import InputError, InputFile
 from transforms.job import CurateJob
 from transforms.receipts import Survey, schema_key
@@ -67,16 +67,25 @@ def make_plan(
     fingerprints = {url: found.entry.fingerprint for url, found in seen.items()}
     known = survey.catalog.match(fingerprints, set(worklist.listed))
 
-    # A changed file's old columns go with its old rows.
-    union = _Union(survey.columns(ignore={entry.id for entry in known.values()}))
-    entered = []
+    matched = {entry.id for entry in known.values()}
+    for entry in list(survey.catalog.entries.values()):
+        if entry.file.url in seen and entry.id not in matched:
+            survey.retire(entry)  # Another input was moved over it.
+
+    # A changed file's old columns go with its old rows. Finished files win a clash.
+    columns = {key: r.columns for key, r in survey.receipts.items() if key not in matched}
+    union, entered = _Union(survey.catalog, columns), []
     for url, found in sorted(seen.items()):
-        if clash := union.add(url, schemas.decode(found.columns)):
+        if clash := union.add(url, found.columns):
             failures.append(Failure(url, clash))
         else:
-            entered.append((survey.catalog.enter(found.entry, known.get(url), found.dumps), found))
+            entry = survey.catalog.enter(found.entry, known.get(url), found.dumps)
+            entered.append((entry, found))
+            columns[entry.id] = found.columns
 
-    schema, key = schemas.encode(union.schema), schema_key(union.schema)
+    # Again in the catalog's order, so that the columns' order does not show what finished first.
+    final = _Union(survey.catalog, columns).schema
+    schema, key = schemas.encode(final), schema_key(final)
     plans = [
         (FilePlan(entry, found.columns, schema), found.seek_rows)
         for entry, found in entered
@@ -94,14 +103,19 @@ def make_plan(
 class _Union:
     """The columns of all the files, remembering who brought each type."""
 
-    def __init__(self, finished: dict[str, pa.Schema]) -> None:
+    def __init__(self, catalog: Catalog, columns: dict[str, str]) -> None:
         self.schema = pa.schema([])
         self._sources: dict[str, str] = {}
-        for url, columns in finished.items():
-            self.add(url, columns)
+        self._added: set[str] = set()
+        for key, entry in catalog.entries.items():
+            if key in columns:
+                self.add(entry.file.url, columns[key])
 
-    def add(self, url: str, columns: pa.Schema) -> str | None:
+    def add(self, url: str, encoded: str) -> str | None:
         """Take a file's columns in, or say why they do not fit."""
+        if encoded in self._added:
+            return None
+        columns = schemas.decode(encoded)
         try:
             self.schema = schemas.widen(self.schema, columns)
         except schemas.ClashError as clash:
@@ -109,6 +123,7 @@ class _Union:
                 f"Column `{clash.column}` is {clash.new} in {url} but {clash.old} in "
                 f"{self._sources[clash.column]}. Convert one, or leave it out with --exclude."
             )
+        self._added.add(encoded)
         for field in columns:
             if not schemas.is_blank(field):
                 self._sources.setdefault(field.name, url)

@@ -57,7 +57,7 @@ def _divide(
     plans, failures = make_plan(survey, Worklist.load(job), inspections)
     job.check_claim()
     # Saved before any shard, so that every shard that can appear is known to be ours.
-    survey.catalog.save(job.output)
+    survey.save(job.output)
     announce(job, sum(plan.entry.rows for plan, _ in plans if not plan.widen_only))
     yield from failures
     for plan, seek_rows in plans:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import pyarrow as pa
 
 from models.parallel import map_ahead
-from transforms import schemas
 from transforms.catalog import Catalog, Entry
 from transforms.formats import InputFile
 from transforms.storage import Folder, digest, is_local
@@ -60,6 +59,7 @@ class Survey:
         self.sizes = output.sizes("data")
         self.catalog = Catalog.load(output)
         self.receipts: dict[str, Receipt] = {}
+        self._retired: list[Entry] = []
         entries = list(self.catalog.entries.values())
         with ThreadPoolExecutor(1 if is_local(output.url) else 32) as pool:
             loaded = map_ahead(pool, lambda entry: load_receipt(output, entry), entries, 64)
@@ -92,10 +92,13 @@ class Survey:
     def one_schema(self) -> bool:
         return len({receipt.schema for receipt in self.receipts.values() if receipt.shards}) <= 1
 
-    def columns(self, ignore: set[str]) -> dict[str, pa.Schema]:
-        """Each distinct schema among the finished inputs, by a file that has it."""
-        files: dict[str, str] = {}
-        for key, receipt in self.receipts.items():
-            if key not in ignore:
-                files.setdefault(receipt.columns, self.catalog.entries[key].file.url)
-        return {url: schemas.decode(columns) for columns, url in files.items()}
+    def retire(self, entry: Entry) -> None:
+        """Give up a file's rows. Once that is saved, its shards count as leftovers."""
+        self.catalog.entries[entry.id] = replace(entry, file=InputFile("", 0, ""), scored=False)
+        self.receipts.pop(entry.id, None)
+        self._retired.append(entry)
+
+    def save(self, output: Folder) -> None:
+        for entry in self._retired:
+            output.remove(_name(entry))
+        self.catalog.save(output)

@@ -47,7 +47,7 @@ def _finish_file(group: tuple[str, Iterable[object]], job: CurateJob) -> FileRes
             (_widen if plan.widen_only else _write)(job, plan)
         except InputError as error:
             errors.append(str(error))
-        except pa.ArrowInvalid as error:
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             errors.append(
                 f"The rows of {url} do not fit the other inputs' column types: "
                 f"{first_line(error)}. Convert the file, or leave it out with --exclude."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import time
 import uuid
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from models.keep import Keep
 from models.prefilter import Prefilter
 from models.source import ModelRef, resolve
 from pipelines.options import keep_rule
-from transforms import formats, storage
+from transforms import formats, inputs, storage
 from transforms.job import CurateJob, PrefilterRef
 from transforms.output import Output
 from transforms.receipts import Survey
@@ -46,7 +45,7 @@ def make_job(
         precision=options.precision,
         chunk_size=options.chunk_size
         or (earlier["settings"]["chunk_size"] if earlier else _chunk_size(options.device, local)),
-        inputs=tuple(map(_absolute, options.input)),
+        inputs=tuple(map(inputs.absolute, options.input)),
         exclude=tuple(options.exclude),
         limit=options.limit,
         scores_from=lender,
@@ -147,7 +146,3 @@ def _chunk_size(device: str, local: bool) -> int:
 
         device = choose().device
     return _CHUNK_SIZES["cuda" if device.startswith("cuda") else "cpu"]
-
-
-def _absolute(pattern: str) -> str:
-    return pattern if "://" in pattern else os.path.abspath(os.path.expanduser(pattern))

@@ -14,7 +14,7 @@ from pipelines.curating import checks, display
 from pipelines.curating.dry_run import dry_run
 from pipelines.runners import JobError, Runner
 from transforms import loaded, manifest
-from transforms.inputs import list_inputs
+from transforms.inputs import absolute, list_inputs
 from transforms.job import CurateJob
 from transforms.output import MANIFEST, Output
 from transforms.plan_chunks import PlanChunks
@@ -34,7 +34,13 @@ def build(pipeline: beam.Pipeline, job: CurateJob) -> None:
 def launch(options: argparse.Namespace, runner: Runner, *, demo: bool = False) -> int:
     output = Output(canonical(options.output))
     record = output.inspect()
-    files = list_inputs(options.input, exclude=options.exclude, output=output.url)
+    files = list_inputs(
+        [absolute(pattern) for pattern in options.input],
+        exclude=options.exclude,
+        output=output.url,
+        # A pattern that has matched before is no typo: its files were cleared away.
+        may_be_empty=record["inputs"] if record else (),
+    )
     job = checks.make_job(options, output, record, local=runner.local)
     survey = checks.survey(job)
     worklist = Worklist.make(job, files, survey)
@@ -50,7 +56,7 @@ def launch(options: argparse.Namespace, runner: Runner, *, demo: bool = False) -
 
     with output.locked():
         checks.check_no_run_since(job, record)
-        output.claim(job.run, job.settings, job.model.pinned_name)
+        output.claim(job.run, job.settings, job.model.pinned_name, job.inputs)
         if idle:
             log.info("Nothing new to do.")
             return display.summary(job, manifest.finish(job, worklist, []), demo=demo)

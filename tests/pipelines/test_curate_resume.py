@@ -86,6 +86,32 @@ def test_a_rotated_file_keeps_its_rows_and_its_old_name_is_a_new_file(space):
     assert (space.ids(), space.work()) == (ids_of(old, new), (12, 10))
 
 
+def test_a_file_moved_over_another_replaces_its_rows(space):
+    save(fineweb(10), space.input / "a.parquet")
+    save(newer := fineweb(12, seed=1), space.input / "b.parquet")
+    space.run(ALL)
+    (space.input / "b.parquet").rename(space.input / "a.parquet")
+    assert space.run(ALL) == 0
+    assert (space.ids(), space.work()) == (ids_of(newer), (0, 12))
+
+
+def test_an_input_folder_that_was_cleared_is_nothing_new_but_a_typo_is_refused(space):
+    save(fineweb(10), space.input / "a.parquet")
+    space.run(ALL)
+    (space.input / "a.parquet").unlink()
+    assert (space.run(ALL), len(space.table()), space.manifest()["complete"]) == (0, 10, True)
+    assert space.run(ALL, input=space.input / "*.parqet") == 2
+
+
+def test_the_order_of_columns_does_not_show_which_file_finished_first(space):
+    save(fineweb(5, x=[1] * 5), space.input / "a.parquet")
+    save(fineweb(5, seed=1, y=[1] * 5), space.input / "b.parquet")
+    space.run(ALL)
+    before = space.contents()
+    space.shards()["CC-MAIN-2024-10/a.parquet"].unlink()
+    assert (space.run(ALL), space.contents()) == (0, before)
+
+
 def test_old_shards_gain_a_new_column_even_when_their_input_is_gone(space):
     save(fineweb(20, date=None), space.input / "a.parquet")
     space.run(ALL)
@@ -213,7 +239,7 @@ def test_a_run_that_is_taken_over_writes_nothing_more(space, monkeypatch, capsys
     texts_of, output = formats.texts, Output(str(space.output))
 
     def take_over(*arguments):
-        output.claim("newer", output.claim_record()["settings"], "model")
+        output.claim("newer", output.claim_record()["settings"], "model", [])
         return texts_of(*arguments)
 
     with monkeypatch.context() as patch:

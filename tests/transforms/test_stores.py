@@ -238,7 +238,7 @@ def test_a_lasting_error_names_the_place_and_is_no_empty_result(store, gate):
         with pytest.raises(OSError, match=f"Cannot use {store.url}"):
             action()
     with pytest.raises(EdusieveError, match="Cannot list"):
-        list_inputs([store / "*.parquet"], allow_empty=True)
+        list_inputs([store / "*.parquet"], may_be_empty=[store / "*.parquet"])
 
 
 @given(
