@@ -76,6 +76,15 @@ def test_a_bad_line_is_named(tmp_path, line):
         formats.inspect(file)
 
 
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(b'[\n{"text": "a"}\n]', "JSON array"), (b'{"text": "a"}\r{"text": "b"}', "carriage returns")],
+)
+def test_json_that_is_not_json_lines_is_explained(tmp_path, data, cause):
+    with pytest.raises(formats.InputError, match=cause):
+        formats.inspect(write(tmp_path, "a.json", data))
+
+
 @pytest.mark.parametrize("name", ["a.jsonl.gz", "a.jsonl.zst", "a.wet.gz", "a.wet"])
 def test_a_truncated_file_is_never_read_as_a_shorter_one(tmp_path, name):
     pages = wet(["some text " * 20] * 3)

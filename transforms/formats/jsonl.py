@@ -68,9 +68,12 @@ def _parse(line: bytes, number: int) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ValueError(f"line {number} is not UTF-8") from None
     except json.JSONDecodeError as error:
-        raise ValueError(
-            f"line {number} is not one whole JSON object ({error.msg}, column {error.colno})"
-        ) from None
+        cause = f"{error.msg}, column {error.colno}"
+        if line.lstrip().startswith(b"["):
+            cause = "it starts a JSON array, which `jq -c '.[]'` converts"
+        elif b"}\r{" in line:
+            cause = "its records end in carriage returns, not line feeds"
+        raise ValueError(f"line {number} is not one whole JSON object ({cause})") from None
     if not isinstance(record, dict) and not line.lstrip().startswith(b"{"):
         raise ValueError(f"line {number} is not a JSON object; each line must hold one page")
     return record or {}
