@@ -102,7 +102,8 @@ class Summary:
         for row in rows[np.argsort(ranks[rows], kind="stable")[:EXCERPTS]].tolist():
             if len(best) < EXCERPTS or ranks[row] <= best[-1][0]:
                 url = batch.table["url"][row].as_py() if "url" in batch.table.column_names else ""
-                text = (batch.texts[row] or "").lstrip()[:_EXCERPT_CHARACTERS]
+                text = (batch.texts[row] or "").strip()
+                text = text[:_EXCERPT_CHARACTERS] + "..." * (len(text) > _EXCERPT_CHARACTERS)
                 best.append(
                     [float(ranks[row]), float(batch.score[row]), str(url or "")[:200], text]
                 )

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import logging
+import shlex
+import shutil
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -95,4 +98,7 @@ def _show_examples(job: CurateJob) -> None:
         for score, text in examples[:3]:
             print(f"  {score:5.2f}  {console.printable(text)[:68]}...")
     print("\nOn your own pages (leave --model out for the published FineWeb-Edu classifier):")
-    print("  edusieve curate --input PAGES --output out --model edu-small")
+    # After `make demo`, the environment is not active and `edusieve` is not on the PATH.
+    python = shlex.quote(sys.executable)
+    command = "edusieve curate" if shutil.which("edusieve") else f"{python} -m pipelines.curate"
+    print(f"  {command} --input PAGES --output out --model edu-small")
