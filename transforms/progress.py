@@ -33,11 +33,16 @@ def announce(job: CurateJob, total: int) -> None:
 def report(job: CurateJob, **counts: int) -> None:
     """Add to this process's counts. They only drive the display: a retry may inflate them."""
     with _lock:
-        totals = _counts.setdefault(job.run, Counter())
-        totals.update(counts)
-        if time.monotonic() - _written.get(job.run, -interval(job)) >= interval(job):
+        _counts.setdefault(job.run, Counter()).update(counts)
+    if time.monotonic() - _written.get(job.run, -interval(job)) >= interval(job):
+        flush(job)
+
+
+def flush(job: CurateJob) -> None:
+    with _lock:
+        if job.run in _counts:
             _written[job.run] = time.monotonic()
-            job.output.write_json(f"{_folder(job)}/{worker_name()}.json", totals)
+            job.output.write_json(f"{_folder(job)}/{worker_name()}.json", _counts[job.run])
 
 
 def gather(job: CurateJob) -> Counter[str]:

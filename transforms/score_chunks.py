@@ -62,6 +62,9 @@ class _ScoreFn(beam.DoFn):
         except BadScoreError as error:
             yield url, Failure(url, f"Cannot score {url}, from row {task.start}. {error}")
 
+    def finish_bundle(self) -> None:
+        progress.flush(self._job)
+
     def _score_task(self, task: Task) -> TaskReceipt:
         job, entry = self._job, task.plan.entry
         scored, with_score, workers = 0, 0, set()

@@ -32,6 +32,7 @@ def watching(job: CurateJob) -> Iterator[None]:
                 counts = progress.gather(job)
                 meter.total, done = counts["total"] or None, counts["done"]
                 note = f"{counts['kept'] / done:.1%} kept" if done else "starting"
+                note += ", writing shards" * (0 < counts["total"] <= done and not job.score_only)
                 meter.show(min(done, counts["total"]), note, free=counts["free"])
 
     with console.progress("Scoring") as meter:
