@@ -9,16 +9,8 @@ import numpy as np
 
 from models import selection
 from models.learner import Learner
+from models.method import Method
 from models.selection import Labels
-
-
-@dataclass(frozen=True)
-class Method:
-    selection: str = "uncertainty"
-    interval_width: float = 0.1
-    focal_gamma: float = 2.0
-    batch: int = 20
-    seed: int = 0
 
 
 @dataclass(frozen=True)

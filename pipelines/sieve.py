@@ -6,8 +6,8 @@ import argparse
 import shlex
 import sys
 
-from models.active import Method
 from models.errors import EdusieveError
+from models.method import Method
 from models.source import resolve
 from pipelines import console
 from pipelines.options import Parser, number

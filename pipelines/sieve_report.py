@@ -32,7 +32,7 @@ def describe(report: dict[str, Any]) -> list[str]:
     price = cost.get("dollars_per_million_pages")
     return [
         f"Learned from {learning['labels']:,} labels, {learning['passed']:,} of them PASS. "
-        f"The filter keeps {learning['kept_share']:.1%} of the pool.",
+        f"The filter keeps {learning['kept_share']:.1%} of pages.",
         *_describe_audit(report["audit"]),
         *describe_spending(report["oracle"]),
         f"A million pages by filter: {cost['hours_per_million_pages']:,.2f} hours on "
@@ -52,6 +52,8 @@ def _describe_audit(audit: dict[str, Any] | None) -> list[str]:
     for name, figure in audit["figures"].items():
         shown = "{value:.2f}  ({low:.2f} to {high:.2f})".format(**figure) if figure else "unknown"
         lines.append(f"  {_NAMES.get(name, name):<18} {shown}")
+    if (recall := audit["figures"]["recall"]) and recall["high"] - recall["low"] > 0.3:
+        lines.append("Few calls cannot rule out rare misses. A larger --budget narrows recall.")
     return lines
 
 
@@ -72,5 +74,6 @@ def card(report: dict[str, Any]) -> str:
         f"{parts}\n\n## Results\n\n{summary}\n\n## Limits\n\n"
         f"It reads a page's first {report['encoder']['max_tokens']} tokens. Its labels are "
         "model-labelled, so it shares the oracle's mistakes, which the audit cannot see. "
+        "Load it in fp32, the default: its head is too fine for half-precision weights. "
         "The figures hold for pages like those it was made from.\n"
     )

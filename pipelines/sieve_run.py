@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from models import active
-from models.active import Method, Round
+from models.active import Round
 from models.embeddings import Encoder, embed
 from models.fine_tune import FineTuning, fine_tune
 from models.hardware import Hardware, choose
-from models.head import linear_classifier, save_classifier
+from models.head import classifier, linear_classifier, save_classifier
 from models.learner import Learner
+from models.method import Method
 from models.oracle import Oracle
 from models.scorer import Scorer
 from models.sieve import Sieve, cut_keeping, margins_to_scores
@@ -50,21 +51,23 @@ def make_filter(
     embeddings, learner = _learn(sieve, texts, oracle, encoder, hardware, method)
 
     labelled, passes = sieve.labels.examples()
-    linear = learner.final(labelled, passes)
-    margins, cut = linear(embeddings), 0.0
-    kept_share = float((margins > 0).mean())
-    model, tokenizer = linear_classifier(encoder, linear.weight, linear.bias)
+    head = learner.final(labelled, passes)
     unseen = sieve.held_out or sieve.pool[-_CUT_PAGES:]
-    margins = margins[unseen]
+    margins, cut = head(embeddings[unseen]), 0.0
+    kept = int((margins > 0).sum())
     if options.fine_tune:
+        linear = learner.fit(labelled, passes)
+        model, tokenizer = linear_classifier(encoder, linear.weight, linear.bias)
         tuning = FineTuning(options.epochs, options.learning_rate, method.focal_gamma, method.seed)
         examples = [texts[sieve.pool[page]] for page in labelled]
         with console.progress("Fine-tuning", tuning.epochs * len(examples)) as meter:
             fine_tune(model, tokenizer, examples, passes, tuning, hardware.device, meter.advance)
+    else:
+        model, tokenizer = classifier(encoder, head)
     scorer = Scorer(lambda: (copy.deepcopy(model), tokenizer), hardware)
     if options.fine_tune:
-        # It now fits its labels too well for them to place a cut, so it keeps as many as before.
-        kept, margins = int((margins > 0).sum()), _score(scorer, [texts[i] for i in unseen])
+        # It fits its labels too well for them to place a cut, so it keeps as many as `head` does.
+        margins = _score(scorer, [texts[i] for i in unseen])
         cut = cut_keeping(margins, kept)
     margins_to_scores(model, margins, cut)
 
@@ -78,7 +81,7 @@ def make_filter(
         | {"max_tokens": tokenizer.model_max_length, "fine_tuned": options.fine_tune},
         "learning": asdict(method)
         | {"pool": len(pages), "labels": len(passes), "passed": int(passes.sum())}
-        | {"kept_share": kept_share},
+        | {"kept_share": kept / len(unseen)},
         "audit": sieve_report.audit_summary(strata),
         "oracle": spending(oracle, options),
         "filter": sieve_report.filter_cost(speed, hardware.name, options.machine_price),

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines import annotate
+from pipelines import annotate, train
 from tests.loopback import ChatServer
 from tests.support import fineweb, save
 from transforms import formats
@@ -54,6 +54,14 @@ def test_labels_come_from_every_file_and_a_second_run_is_free(flags, tmp_path, n
     assert {row["id"].split(":")[1] for row in rows} == {"0", "1", "2"}
     for row in rows:
         assert (int(row["label"]), row["reasoning"]) == (len(row["text"]) % 6, grade(row["text"]))
+
+
+def test_train_reads_the_labels(flags, tmp_path, encoder):
+    with ChatServer(grade) as server:
+        assert annotate.main(flags(server.url, budget=100, output=tmp_path / "labels")) == 0
+    given = ["--labels", str(tmp_path / "labels"), "--label-column", "label", "--encoder", encoder]
+    assert train.main([*given, "--output", str(tmp_path / "model")]) == 0
+    assert (tmp_path / "model" / "config.json").exists()
 
 
 def test_a_larger_budget_pays_only_for_new_pages(flags, tmp_path, capsys):

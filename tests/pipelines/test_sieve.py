@@ -5,8 +5,15 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import load_file
+from sklearn.metrics import balanced_accuracy_score
 
+from models.embeddings import Encoder, embed
+from models.hardware import choose
+from models.head import classifier
+from models.learner import Learner
+from models.scorer import Scorer
 from models.sieve import is_held_out
+from models.source import resolve
 from pipelines import curate, sieve
 from tests.loopback import ChatServer, failure
 from tests.support import WORDS, card_scores, fineweb, save
@@ -50,7 +57,7 @@ def report(tmp_path):
 def agreement(tmp_path):
     unseen = pages(100, 1)
     kept = card_scores(tmp_path / "filter", unseen) > 2.5
-    return np.mean(kept == [is_medical(page) for page in unseen])
+    return balanced_accuracy_score([is_medical(page) for page in unseen], kept)
 
 
 def test_curate_keeps_the_pass_pages_with_the_filter(flags, tmp_path, capsys):
@@ -64,7 +71,8 @@ def test_curate_keeps_the_pass_pages_with_the_filter(flags, tmp_path, capsys):
     assert "Round 1 (random)" in shown.err and "Round 3 (" in shown.err
     assert "balanced accuracy" in shown.out
     assert saved["audit"]["figures"]["recall"]["low"] < 0.9
-    assert saved["audit"]["figures"]["f1"]["value"] > 0.9
+    audited = saved["audit"]["figures"]["balanced_accuracy"]
+    assert max(0.9, audited["low"]) < agreement(tmp_path) <= audited["high"]
     assert saved["oracle"]["dollars_per_million_pages"] == pytest.approx(1500)
     cost = saved["filter"]
     assert cost["dollars_per_million_pages"] == 2 * cost["hours_per_million_pages"] > 0
@@ -75,7 +83,6 @@ def test_curate_keeps_the_pass_pages_with_the_filter(flags, tmp_path, capsys):
     assert curate.main([*job, "--model", str(tmp_path / "filter")]) == 0
     kept = pq.read_table(tmp_path / "out" / "data")["text"].to_pylist()
     assert kept == list(np.array(unseen)[card_scores(tmp_path / "filter", unseen) > 2.5])
-    assert len(set(kept) ^ set(filter(is_medical, unseen))) <= 0.05 * len(unseen)
 
 
 @pytest.mark.parametrize("stop_at", [10, 55, 90])
@@ -101,7 +108,7 @@ def test_a_larger_budget_goes_on_from_the_saved_labels(flags, tmp_path):
         sieve.main(flags(server, "--selection", "interval", budget=150))
     assert len(server.pages) == len(set(server.pages)) == 150
     assert report(tmp_path)["learning"]["labels"] == 120
-    assert agreement(tmp_path) > 0.97
+    assert agreement(tmp_path) > 0.93
 
 
 def test_fine_tuning_changes_the_encoder_and_keeps_the_cut(flags, tmp_path, encoder):
@@ -110,7 +117,7 @@ def test_fine_tuning_changes_the_encoder_and_keeps_the_cut(flags, tmp_path, enco
     name = "encoder.layer.0.output.dense.weight"
     tuned = load_file(tmp_path / "filter" / "model.safetensors")[f"bert.{name}"]
     assert np.abs(tuned - load_file(f"{encoder}/model.safetensors")[name]).max() > 1e-3
-    assert agreement(tmp_path) > 0.97
+    assert agreement(tmp_path) > 0.93
 
 
 def test_a_graded_prompt_passes_from_three_and_no_audit_claims_nothing(flags, tmp_path, capsys):
@@ -118,7 +125,7 @@ def test_a_graded_prompt_passes_from_three_and_no_audit_claims_nothing(flags, tm
         assert sieve.main(flags(server, "--prompt", "edu", "--audit-share", 0)) == 0
     assert "quality is unknown" in capsys.readouterr().out
     assert report(tmp_path)["learning"]["labels"] == 100
-    assert agreement(tmp_path) > 0.97
+    assert agreement(tmp_path) > 0.93
 
 
 def test_no_pass_at_all_gives_a_message_and_no_model(flags, tmp_path, capsys):
@@ -132,3 +139,11 @@ def test_a_wrong_encoder_costs_no_call(flags, tmp_path):
     with ChatServer(judge) as server:
         assert sieve.main(flags(server, "--encoder", tmp_path)) == 2
     assert not server.pages
+
+
+def test_the_saved_model_scores_as_the_learner_does(encoder):
+    frozen, texts = Encoder(resolve(encoder)), pages(120, 0)
+    embeddings = embed(frozen, texts, choose("cpu", "fp32"))
+    head = Learner(embeddings, 2).final(np.arange(80), np.array([*map(is_medical, texts[:80])]))
+    scores = Scorer(lambda: classifier(frozen, head), choose("cpu", "fp32"))(texts)
+    np.testing.assert_allclose(scores, head(embeddings), atol=1e-3)

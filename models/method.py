@@ -1,0 +1,12 @@
+"""The settings of active learning, apart so that reading options loads no torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Method:
+    selection: str = "uncertainty"
+    interval_width: float = 0.03
+    focal_gamma: float = 2.0
+    batch: int = 20
+    seed: int = 0
