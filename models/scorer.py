@@ -87,7 +87,7 @@ class Scorer:
         if not np.isfinite(results).all():
             raise BadScoreError(
                 f"The model gave NaN or infinity in {self.hardware.precision}. "
-                "Check its weights, or try --precision fp32."
+                "Check its weights, or try --precision fp32 with a new --output."
             )
         return results[np.argsort(order)], sum(map(len, pages)), time.perf_counter() - started
 

@@ -39,6 +39,13 @@ def make_parser() -> Parser:
         metavar="X",
         help="share of the skipped pages to score anyway, to check the prefilter (default 0.02)",
     )
+    add(
+        "--forget",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="delete these input files' rows from the output, and leave the files out",
+    )
     add("--limit", type=count, metavar="N", help="a trial on the first N pages")
     add(
         "--chunk-size",

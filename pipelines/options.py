@@ -72,6 +72,9 @@ class Parser(argparse.ArgumentParser):
         finder.add_argument("--config", nargs="?")
         if config := finder.parse_known_args(flags)[0].config:
             flags = self._config_flags(config, flags) + flags
+        for flag, before in zip(flags, ["An argument", *flags], strict=False):
+            if not flag or (flag.endswith("=") and flag[:-1] in self._option_string_actions):
+                self.error(f"{flag[:-1] or before} is empty, as an unset variable would leave it")
         return self.parse_known_args(flags)
 
     def refuse(self, flag: str, others: Iterable[str] = ()) -> NoReturn:
@@ -98,7 +101,7 @@ class Parser(argparse.ArgumentParser):
                 continue
             if ours and ours.nargs == 0:
                 result += [flag] if _truth(values[0], config, key) else []
-            elif "" in values:
+            elif {"", "~", "null"} & set(values):
                 raise EdusieveError(f"{config}: `{key}` has no value. Give it one, or remove it.")
             else:
                 result += [f"{flag}={item}" for item in values]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 
@@ -49,39 +49,6 @@ class Catalog:
 
     def shard_names(self) -> set[str]:
         return {name for entry in self.entries.values() for name in entry.shards.values()}
-
-    def match(self, fingerprints: Mapping[str, str], listed: Container[str]) -> dict[str, Entry]:
-        """The entry of each URL that is a file we know: the same, moved, or changed.
-
-        `fingerprints` covers the files to be worked on, and `listed` all of this run's input.
-        """
-        matched: dict[str, Entry] = {}
-        adrift: defaultdict[str, list[Entry]] = defaultdict(list)
-        for entry in self.entries.values():
-            url = entry.file.url
-            if fingerprints.get(url) == entry.fingerprint and url not in matched:
-                matched[url] = entry
-            elif url in fingerprints or url not in listed:
-                adrift[entry.fingerprint].append(entry)
-
-        moves = {}
-        for url in sorted(fingerprints.keys() - matched.keys()):
-            if twins := adrift[fingerprints[url]]:
-                matched[url] = twins.pop(0)
-                (old, _, old_name), (new, _, name) = _parts(matched[url].file.url), _parts(url)
-                if name == old_name and matched[url].rows:
-                    moves[new] = old
-
-        by_url = {entry.file.url: entry for twins in adrift.values() for entry in twins}
-        for url in fingerprints.keys() - matched.keys():
-            if url in by_url:
-                matched[url] = by_url.pop(url)
-        for url in sorted(fingerprints.keys() - matched.keys()):
-            # A file that changed while its folder moved has gone where its neighbours went.
-            folder, _, name = _parts(url)
-            if folder in moves and (former := by_url.pop(f"{moves[folder]}/{name}", None)):
-                matched[url] = former
-        return matched
 
     def enter(self, seen: Entry, known: Entry | None, dumps: Collection[str | None]) -> Entry:
         """Record a file as it is now. A known one keeps its id and its shard names."""
@@ -130,7 +97,3 @@ def _safe(text: str) -> str:
     safe = re.sub(r"[^\w.-]|\.\.", "_", text).lstrip("._-").rstrip(".")
     safe = safe.encode()[:160].decode(errors="ignore")
     return text if safe == text and text else f"{safe or 'x'}-{digest(text)[:8]}"
-
-
-def _parts(url: str) -> tuple[str, str, str]:
-    return url.rpartition("/")

@@ -16,6 +16,7 @@ from models.source import ModelRef
 from transforms import formats, storage
 from transforms.catalog import Catalog, Entry
 from transforms.formats import InputFile
+from transforms.matching import match_unchanged
 from transforms.output import MANIFEST, Output
 from transforms.sample import Page
 from transforms.saved_scores import SavedScores, text_hashes
@@ -69,5 +70,6 @@ class EarlierRun:
     def _keys(self, files: dict[str, InputFile], pool: ThreadPoolExecutor) -> dict[str, str | None]:
         """Where each file's scores lie. One that has moved is known by its fingerprint."""
         fingerprints = dict(zip(files, pool.map(formats.fingerprint, files.values()), strict=True))
-        matched = Catalog(self.entries).match(fingerprints, files)
+        matched = {entry.file.url: entry for entry in self.entries}
+        matched |= match_unchanged(self.entries, fingerprints)
         return {url: matched[url].scores_key if url in matched else None for url in files}

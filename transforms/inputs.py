@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 OUTPUT_MARK = "_state/run.json"
 _NOT_DATA = re.compile(
-    r"(^(readme|licen[cs]e|notice)\b.*|.*\.(md|html?|ya?ml|crc|md5|sha\d*|log|png|jpg|py|sh)"
+    r"((readme|licen[cs]e|notice)(\.txt|\.rst)?|.*\.(md|html?|ya?ml|crc|md5|sha\d*|log|png|jpg|py|sh)"
     r"|^(manifest|metadata|dataset_infos?|state|stats|config)\.json|.*\.paths(\.gz)?)$",
     re.IGNORECASE,
 )
@@ -46,21 +46,17 @@ def list_inputs(
             # On a store, an emptied folder is gone. On a disk, a missing one may be unmounted.
             emptied = isinstance(error, FileNotFoundError) and not storage.is_local(pattern)
             if emptied and pattern in may_be_empty:
+                log.info("No input files are left in %s.", pattern)
                 continue
             raise EdusieveError(
                 f"Cannot list {pattern}: {first_line(error)}. Check the path and your access."
             ) from error
-        outputs = [f"{output}/"] if output else []
-        outputs += [
-            file.url.removesuffix(OUTPUT_MARK)
-            for file, below, _ in listed
-            if below.endswith(f"/{OUTPUT_MARK}")
-        ]
+        outputs = _outputs_among(listed, pattern) + ([f"{output}/"] if output else [])
         chosen = [
             (identity, file)
             for file, below, identity in listed
             if not file.url.startswith(tuple(outputs))
-            and not _excluded(file.url, exclude)
+            and not matches(file.url, below or file.name, exclude)
             and _is_input(file, below, labels)
         ]
         if not chosen and pattern not in may_be_empty:
@@ -68,6 +64,8 @@ def list_inputs(
                 f"No input files in {pattern}. Check the path and --exclude. "
                 f"edusieve reads {formats.names(labels)}."
             )
+        if not chosen:
+            log.info("No input files are left in %s.", pattern)
         for identity, file in chosen:
             found[identity] = min(file, found.get(identity, file), key=lambda f: f.url)
     return sorted(found.values(), key=lambda file: file.url)
@@ -86,12 +84,33 @@ def unchanged(file: InputFile) -> bool:
     return storage.stamp(info) == file.stamp if storage.version(info) else info["size"] == file.size
 
 
-def _excluded(url: str, patterns: Sequence[str]) -> bool:
-    return any(
-        fnmatch(url, form)
-        for pattern in (pattern.removeprefix("./").rstrip("/") for pattern in patterns)
-        for form in (pattern, f"*/{pattern}", f"*/{pattern}/*", f"{pattern}/*")
-    )
+def matches(url: str, below: str, globs: Sequence[str]) -> bool:
+    """Whether a glob names the file or a folder of it. A bare name counts only in `below`."""
+    for pattern in (pattern.rstrip("/") for pattern in globs):
+        path, forms = f"/{below}", [f"*/{pattern}"]
+        if "/" in pattern:
+            path, forms = url, [*forms, pattern, storage.canonical(pattern)]
+        if any(fnmatch(path, form) or fnmatch(path, f"{form}/*") for form in forms):
+            return True
+    return False
+
+
+def folder_of(pattern: str) -> str:
+    """What the URL of every file that a pattern can match starts with."""
+    return storage.canonical(_fixed_part(pattern) if glob.has_magic(pattern) else pattern)
+
+
+def _outputs_among(listed: list[tuple[InputFile, str, object]], pattern: str) -> list[str]:
+    """Other runs' outputs below the input, unless the pattern asks for their shards."""
+    roots = {
+        file.url.rsplit("/", depth)[0]
+        for file, below, _ in listed
+        for shape, depth in ((f"*/{OUTPUT_MARK}", 2), ("*/data/*/*.parquet", 3))
+        if fnmatch(below, shape)
+    }
+    if glob.has_magic(pattern) and "/data/" in pattern[len(_fixed_part(pattern)) :]:
+        return []
+    return [f"{root}/" for root in roots if storage.Folder(root).read(OUTPUT_MARK)]
 
 
 def _is_input(file: InputFile, below: str, labels: bool) -> bool:
@@ -108,6 +127,8 @@ def _is_input(file: InputFile, below: str, labels: bool) -> bool:
             elif not hidden:
                 log.warning("Not reading %s: it is not %s.", file.url, formats.names(labels))
             return False
+    if file.url != (shown := file.url.encode(errors="replace").decode()):
+        raise EdusieveError(f"The name of {shown} is not UTF-8. Rename it.")
     if not readable:
         raise EdusieveError(
             f"Cannot read {file.url}: edusieve reads {formats.names(labels)}. "

@@ -30,10 +30,9 @@ class FileResult:
     error: str | None
 
 
-def begin(job: CurateJob) -> None:
+def begin(job: CurateJob, survey: Survey, summary: Summary) -> None:
     """Mark the output unfinished, before anything in it changes."""
-    manifest = job.output.read_json(MANIFEST) or _describe(job, Survey(job.output), Summary())
-    job.output.write_json(MANIFEST, manifest | {"complete": False}, indent=2)
+    job.output.write_json(MANIFEST, _describe(job, survey, summary), indent=2)
 
 
 def finish(job: CurateJob, worklist: Worklist, results: Sequence[FileResult]) -> Manifest:
@@ -51,9 +50,7 @@ def finish(job: CurateJob, worklist: Worklist, results: Sequence[FileResult]) ->
     if not job.score_only:
         problems += _faults(job, survey, listed, {r.url for r in results if r.error})
         problems += _miscounts(manifest)
-    finished = {e.file.url for e in survey.catalog.entries.values() if survey.finished(e, e.file)}
-    whole = listed <= finished and not worklist.left_out and survey.one_schema()
-    whole = whole and all(not r.partial and survey.intact(r) for r in survey.receipts.values())
+    whole = _is_whole(survey, worklist)
     if not (whole or problems or job.limit or job.score_only):
         problems.append("Some inputs or shards are unfinished. Run the same command again.")
     manifest |= {
@@ -65,6 +62,17 @@ def finish(job: CurateJob, worklist: Worklist, results: Sequence[FileResult]) ->
     job.check_claim()
     job.output.write_json(MANIFEST, manifest, indent=2)
     return manifest
+
+
+def _is_whole(survey: Survey, worklist: Worklist) -> bool:
+    finished = {e.file for e in survey.catalog.entries.values() if survey.finished(e, e.file)}
+    return (
+        set(worklist.listed) <= {file.url for file in finished}
+        and {file for file, _ in worklist.todo} <= finished
+        and not worklist.left_out
+        and all(not r.partial and survey.intact(r) for r in survey.receipts.values())
+        and survey.one_schema()
+    )
 
 
 def _note_scored(job: CurateJob, survey: Survey, results: Sequence[FileResult]) -> None:
@@ -80,9 +88,9 @@ def _faults(job: CurateJob, survey: Survey, listed: set[str], named: set[str]) -
         if (url := survey.catalog.entries[key].file.url) in named:
             continue
         if not survey.intact(receipt):
-            yield f"A shard of {url} is missing or altered. Run again with that file in --input."
+            yield f"A shard of {url} is missing or altered. Put it in --input, or pass --forget."
         elif receipt.partial and url not in listed and not job.limit:
-            yield f"A --limit trial wrote part of {url}. Add it to --input, or use a new --output."
+            yield f"A --limit trial wrote part of {url}. Put it in --input, or pass --forget."
     for name in survey.strangers():
         yield f"edusieve did not write {job.output / name}. Move it away, and run again."
 

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from transforms import formats, schemas
-from transforms.catalog import Catalog, Entry
+from transforms.catalog import Entry
+from transforms.columns import Columns
 from transforms.formats import InputError, InputFile
 from transforms.job import CurateJob
+from transforms.matching import match
 from transforms.receipts import Survey, schema_key
 from transforms.worklist import Worklist
 
@@ -64,17 +66,17 @@ def make_plan(
             failures.append(result)
         else:
             seen[result.entry.file.url] = result
-    fingerprints = {url: found.entry.fingerprint for url, found in seen.items()}
-    known = survey.catalog.match(fingerprints, set(worklist.listed))
-
+    known = _known_entries(survey, worklist, seen)
+    # A trial never cuts down shards that hold a whole file.
+    for url, entry in list(known.items()):
+        receipt = survey.receipts.get(entry.id)
+        if seen[url].entry.partial and receipt and not receipt.partial:
+            del seen[url], known[url]
     matched = {entry.id for entry in known.values()}
-    for entry in list(survey.catalog.entries.values()):
-        if entry.file.url in seen and entry.id not in matched:
-            survey.retire(entry)  # Another input was moved over it.
 
     # A changed file's old columns go with its old rows. Finished files win a clash.
     columns = {key: r.columns for key, r in survey.receipts.items() if key not in matched}
-    union, entered = _Union(survey.catalog, columns), []
+    union, entered = Columns(survey.catalog, columns), []
     for url, found in sorted(seen.items()):
         if clash := union.add(url, found.columns):
             failures.append(Failure(url, clash))
@@ -84,7 +86,7 @@ def make_plan(
             columns[entry.id] = found.columns
 
     # Again in the catalog's order, so that the columns' order does not show what finished first.
-    final = _Union(survey.catalog, columns).schema
+    final = Columns(survey.catalog, columns).schema
     schema, key = schemas.encode(final), schema_key(final)
     plans = [
         (FilePlan(entry, found.columns, schema), found.seek_rows)
@@ -100,31 +102,14 @@ def make_plan(
     return plans, failures
 
 
-class _Union:
-    """The columns of all the files, remembering who brought each type."""
-
-    def __init__(self, catalog: Catalog, columns: dict[str, str]) -> None:
-        self.schema = pa.schema([])
-        self._sources: dict[str, str] = {}
-        self._added: set[str] = set()
-        for key, entry in catalog.entries.items():
-            if key in columns:
-                self.add(entry.file.url, columns[key])
-
-    def add(self, url: str, encoded: str) -> str | None:
-        """Take a file's columns in, or say why they do not fit."""
-        if encoded in self._added:
-            return None
-        columns = schemas.decode(encoded)
-        try:
-            self.schema = schemas.widen(self.schema, columns)
-        except schemas.ClashError as clash:
-            return (
-                f"Column `{clash.column}` is {clash.new} in {url} but {clash.old} in "
-                f"{self._sources[clash.column]}. Convert one, or leave it out with --exclude."
-            )
-        self._added.add(encoded)
-        for field in columns:
-            if not schemas.is_blank(field):
-                self._sources.setdefault(field.name, url)
-        return None
+def _known_entries(
+    survey: Survey, worklist: Worklist, seen: dict[str, Inspection]
+) -> dict[str, Entry]:
+    entries = list(survey.catalog.entries.values())
+    in_place = set(worklist.listed) - {file.url for file, _ in worklist.todo}
+    known = match(entries, {url: found.entry for url, found in seen.items()}, in_place)
+    matched = {entry.id for entry in known.values()}
+    for entry in entries:
+        if entry.file.url in seen and entry.id not in matched:
+            survey.retire(entry)  # Another input was moved over it.
+    return known

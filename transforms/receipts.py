@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from models.parallel import map_ahead
 from transforms.catalog import Catalog, Entry
+from transforms.columns import Columns
 from transforms.formats import InputFile
 from transforms.storage import Folder, digest, is_local
 from transforms.summary import Summary
@@ -69,6 +70,11 @@ class Survey:
                     if each:
                         each(found[1])
 
+    def unfinished(self) -> list[str]:
+        """The files that a run took up and did not see through."""
+        entries = self.catalog.entries.values()
+        return [e.file.url for e in entries if e.file.url and not self.finished(e, e.file)]
+
     def intact(self, receipt: Receipt) -> bool:
         return all(self.sizes.get(shard.path) == shard.bytes for shard in receipt.shards)
 
@@ -90,7 +96,10 @@ class Survey:
         return (self.catalog.shard_names() & self.sizes.keys()) - listed
 
     def one_schema(self) -> bool:
-        return len({receipt.schema for receipt in self.receipts.values() if receipt.shards}) <= 1
+        """Whether every shard has just the columns of the finished inputs."""
+        columns = {key: receipt.columns for key, receipt in self.receipts.items()}
+        key = schema_key(Columns(self.catalog, columns).schema)
+        return all(receipt.schema == key for receipt in self.receipts.values() if receipt.shards)
 
     def retire(self, entry: Entry) -> None:
         """Give up a file's rows. Once that is saved, its shards count as leftovers."""

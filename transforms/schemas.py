@@ -81,12 +81,15 @@ def _wider(old: pa.Field, new: pa.Field) -> pa.Field:
     if is_blank(old):
         return new
     try:
-        if {old.type, new.type} == {pa.string(), pa.binary()}:  # Arrow would choose bytes.
-            raise ClashError(old.name, old.type, new.type)
         both = [pa.schema([old]), pa.schema([new])]
-        return pa.unify_schemas(both, promote_options="permissive").field(0)
+        wider = pa.unify_schemas(both, promote_options="permissive").field(0)
     except pa.ArrowException:
         raise ClashError(old.name, old.type, new.type) from None
+    # Arrow would turn text into bytes, and round decimals to floats.
+    for is_kind in (pa.types.is_string, pa.types.is_decimal):
+        if (is_kind(old.type) or is_kind(new.type)) and not is_kind(wider.type):
+            raise ClashError(old.name, old.type, new.type)
+    return wider
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

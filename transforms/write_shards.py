@@ -47,10 +47,12 @@ def _finish_file(group: tuple[str, Iterable[object]], job: CurateJob) -> FileRes
             (_widen if plan.widen_only else _write)(job, plan)
         except InputError as error:
             errors.append(str(error))
+        except UnicodeError:
+            errors.append(f"{url} holds text that is not UTF-8. Mend it, or pass --exclude.")
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             errors.append(
                 f"The rows of {url} do not fit the other inputs' column types: "
-                f"{first_line(error)}. Convert the file, or leave it out with --exclude."
+                f"{first_line(error)}. Convert one side, or drop it with --forget."
             )
     return FileResult(
         url,
@@ -128,16 +130,20 @@ def _widen(job: CurateJob, plan: FilePlan) -> None:
     found = load_receipt(job.output, plan.entry)
     assert found is not None
     receipt, summary = found
+    altered = InputError(
+        f"A shard of {plan.entry.file.url} is missing or altered. "
+        "Put it in --input, or pass --forget."
+    )
     with shard_writer(job.output, schema) as writer:
         for shard in receipt.shards:
-            for table in formats.read(InputFile(job.output / shard.path, shard.bytes, "")):
-                writer.add(shard.path, schemas.conform(table, list(schema)))
+            try:
+                for table in formats.read(InputFile(job.output / shard.path, shard.bytes, "")):
+                    writer.add(shard.path, schemas.conform(table, list(schema)))
+            except InputError as error:
+                raise altered from error
         shards = writer.finish()
         if [shard.rows for shard in shards] != [shard.rows for shard in receipt.shards]:
-            raise InputError(
-                f"The shards of {plan.entry.file.url} have been altered. "
-                "Delete them, and run again with that file in --input."
-            )
+            raise altered
         _commit(job, writer, shards, may_exist=True)
     widened = replace(receipt, schema=schema_key(columns), shards=shards)
     save_receipt(job.output, plan.entry, widened, summary)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from models.errors import EdusieveError
@@ -18,7 +19,10 @@ from transforms.job import CurateJob, PrefilterRef
 from transforms.output import Output
 from transforms.receipts import Survey
 from transforms.saved_scores import SCORE_SETTINGS
+from transforms.summary import Summary
 from transforms.worklist import Worklist
+
+log = logging.getLogger(__name__)
 
 # Each is a few minutes of work.
 _CHUNK_SIZES = {"cpu": 500, "cuda": 100_000}
@@ -46,7 +50,7 @@ def make_job(
         chunk_size=options.chunk_size
         or (earlier["settings"]["chunk_size"] if earlier else _chunk_size(options.device, local)),
         inputs=tuple(map(inputs.absolute, options.input)),
-        exclude=tuple(options.exclude),
+        exclude=(*options.exclude, *options.forget),
         limit=options.limit,
         scores_from=lender,
         prefilter=_prefilter(options, model, keep) if options.prefilter else None,
@@ -63,14 +67,31 @@ def make_job(
     return job
 
 
-def survey(job: CurateJob) -> Survey:
-    found = Survey(job.output)
+def survey(output: Output, summary: Summary) -> Survey:
+    found = Survey(output, summary.merge)
     if strangers := found.strangers():
         raise EdusieveError(
-            f"edusieve did not write {job.output / strangers[0]}, and readers would take it for "
+            f"edusieve did not write {output / strangers[0]}, and readers would take it for "
             "a shard. Move it away, or use a new --output."
         )
     return found
+
+
+def forget(found: Survey, globs: Sequence[str]) -> bool:
+    """Retire the known inputs that `--forget` names. Nothing is saved yet."""
+    entries = found.catalog.entries.values()
+    named = [e for e in entries if e.file.url and inputs.matches(e.file.url, e.file.name, globs)]
+    for entry in named:
+        log.info("Forgetting %s and its rows.", entry.file.url)
+        found.retire(entry)
+    return bool(named)
+
+
+def cleared_inputs(record: Record | None, found: Survey) -> list[str]:
+    """Earlier patterns that may match nothing now: no typo, and nothing of theirs is owed."""
+    owed = found.unfinished()
+    folders = {pattern: inputs.folder_of(pattern) for pattern in record["inputs"]} if record else {}
+    return [p for p, folder in folders.items() if not any(u.startswith(folder) for u in owed)]
 
 
 def check_text_column(job: CurateJob, worklist: Worklist) -> None:

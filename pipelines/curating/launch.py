@@ -20,6 +20,7 @@ from transforms.output import MANIFEST, Output
 from transforms.plan_chunks import PlanChunks
 from transforms.score_chunks import ScoreChunks
 from transforms.storage import canonical
+from transforms.summary import Summary
 from transforms.worklist import Worklist
 from transforms.write_manifest import WriteManifest
 from transforms.write_shards import WriteShards
@@ -34,33 +35,35 @@ def build(pipeline: beam.Pipeline, job: CurateJob) -> None:
 def launch(options: argparse.Namespace, runner: Runner, *, demo: bool = False) -> int:
     output = Output(canonical(options.output))
     record = output.inspect()
+    survey = checks.survey(output, summary := Summary())
+    forgetting = checks.forget(survey, options.forget)
     files = list_inputs(
         [absolute(pattern) for pattern in options.input],
-        exclude=options.exclude,
+        exclude=[*options.exclude, *options.forget],
         output=output.url,
-        # A pattern that has matched before is no typo: its files were cleared away.
-        may_be_empty=record["inputs"] if record else (),
+        may_be_empty=checks.cleared_inputs(record, survey),
     )
     job = checks.make_job(options, output, record, local=runner.local)
-    survey = checks.survey(job)
     worklist = Worklist.make(job, files, survey)
     checks.check_text_column(job, worklist)
-    if options.dry_run:
-        return dry_run(job, files, worklist, survey)
-
     idle = not worklist.todo and (job.score_only or survey.one_schema())
-    if not idle and runner.local:
+    if not idle and runner.local and not options.dry_run:
         loaded.scorer(job.model, job.device, job.precision)
     elif not idle:
         load_classifier(job.model)
+    if options.dry_run:
+        return dry_run(job, files, worklist, survey)
 
     with output.locked():
         checks.check_no_run_since(job, record)
         output.claim(job.run, job.settings, job.model.pinned_name, job.inputs)
+        if forgetting or not idle:
+            manifest.begin(job, survey, summary)
+        if forgetting:
+            survey.save(output)
         if idle:
             log.info("Nothing new to do.")
             return display.summary(job, manifest.finish(job, worklist, []), demo=demo)
-        manifest.begin(job)
         worklist.save(job)
         return _run(job, runner, wait=not options.no_wait, demo=demo)
 

@@ -111,6 +111,31 @@ def test_markers_and_outputs_beside_the_input_are_not_input(space):
         assert space.manifest(space.input / name)["pages"]["read"] == 10
 
 
+def test_a_glob_does_not_take_an_earlier_output_for_input(space):
+    save(fineweb(10), space.input / "license-cc-by.parquet")
+    for name in ("first", "second"):
+        assert space.run(ALL, input=space.folder / "**/*.parquet", output=space.folder / name) == 0
+        assert space.ids(space.folder / name) == ids_of(fineweb(10))
+
+
+@pytest.mark.parametrize("glob", ["../in/x/b.parquet", "x", "b.*", "x/*", "../link/x/"])
+def test_exclude_is_understood_however_it_is_spelled(space, monkeypatch, glob):
+    save(fineweb(4), space.input / "a.parquet")
+    save(fineweb(4, 1), space.input / "x" / "b.parquet")
+    (space.folder / "link").symlink_to(space.input)
+    monkeypatch.chdir(space.input)
+    above_the_input = f"--exclude={space.folder.name}"
+    assert space.run(ALL, f"--exclude={glob}", above_the_input) == 0
+    assert space.ids() == ids_of(fineweb(4))
+
+
+def test_text_that_is_not_utf8_fails_only_its_own_file(space, capsys):
+    save(fineweb(1, url=pa.array([b"\xff"]).view(pa.string())), space.input / "a.parquet")
+    save(good := fineweb(4, 1), space.input / "b.parquet")
+    assert (space.run(ALL), space.ids()) == (1, ids_of(good))
+    assert "a.parquet holds text that is not UTF-8" in capsys.readouterr().err
+
+
 def test_any_dump_stays_inside_the_output(space):
     dumps = [None, "", "../../up", "a/b", "..", "/abs", "_hidden", "x" * 300, "k=v", "A", "a", "*"]
     save(fineweb(12, dump=dumps), space.input / "a.parquet")

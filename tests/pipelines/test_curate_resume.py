@@ -1,6 +1,7 @@
 """Nothing lost and nothing doubled, whatever happens between and during runs."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -64,16 +65,74 @@ def test_an_edit_that_keeps_the_size_the_ends_and_the_time_is_noticed(space):
 
 @pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
 def test_a_moved_folder_is_known_again(space, move):
-    first, edited = fineweb(30), fineweb(5, seed=2)
-    save(first, space.input / "a.parquet")
-    save(fineweb(10, seed=1), space.input / "b.parquet")
+    save(fineweb(30), space.input / "a.parquet")
     space.run(ALL)
-    before = space.versions()["CC-MAIN-2024-10/a.parquet"]
+    before = space.versions()
     move(space.input, moved := space.folder / "moved")
-    save(edited, moved / "b.parquet")
     assert space.run(ALL, input=moved) == 0
-    assert (space.ids(), space.work()) == (ids_of(first, edited), (5, 30))
-    assert space.versions()["CC-MAIN-2024-10/a.parquet"] == before
+    assert (space.versions(), space.work()) == (before, (0, 30))
+
+
+@pytest.mark.parametrize(
+    ("move", "unchanged", "replaced"),
+    [(shutil.move, 2, True), (shutil.move, 1, False), (shutil.copytree, 2, False)],
+)
+def test_a_changed_file_follows_its_folder_only_if_that_surely_moved(
+    space, move, unchanged, replaced
+):
+    same, old, new = [fineweb(3, i) for i in range(unchanged)], fineweb(4, 8), fineweb(5, 9)
+    for number, table in enumerate([old, *same]):
+        save(table, space.input / f"{number}.parquet")
+    space.run(ALL)
+    move(space.input, moved := space.folder / "moved")
+    save(new, moved / "0.parquet")
+    assert space.run(ALL, input=moved) == 0
+    assert space.ids() == ids_of(*same, new, *([] if replaced else [old]))
+
+
+def test_a_converted_file_replaces_its_rows(space):
+    pages = fineweb(6)
+    (space.input / "a.jsonl").write_text("\n".join(map(json.dumps, pages.to_pylist())))
+    space.run(ALL)
+    (space.input / "a.jsonl").unlink()
+    save(pages, space.input / "a.parquet")
+    assert (space.run(ALL), space.ids()) == (0, ids_of(pages))
+
+
+def test_a_file_is_known_again_while_its_old_name_is_half_uploaded(space):
+    save(old := fineweb(5), space.input / "latest.parquet")
+    space.run(ALL)
+    (space.input / "latest.parquet").rename(space.input / "monday.parquet")
+    (space.input / "latest.parquet").write_bytes(b"PAR1")
+    assert (space.run(ALL), space.ids()) == (1, ids_of(old))
+
+
+def test_a_trial_never_cuts_down_a_finished_file(space):
+    save(old := fineweb(20), space.input / "a.parquet")
+    space.run(ALL)
+    save(fineweb(20, seed=1), space.input / "a.parquet")
+    assert space.run(ALL, "--limit=3") == 0
+    assert (space.ids(), space.manifest()["complete"]) == (ids_of(old), False)
+
+
+def test_input_that_vanished_unfinished_is_not_nothing_new(space):
+    save(fineweb(5), space.input / "a.parquet")
+    space.run("--score-only")
+    (space.input / "a.parquet").unlink()
+    assert (space.run(), space.manifest()["complete"]) == (2, False)
+
+
+def test_forgetting_a_file_takes_its_rows_and_its_columns_away(space):
+    save(fineweb(5, x=[1] * 5, y=[1] * 5), space.input / "a.parquet")
+    save(second := fineweb(5, seed=1), space.input / "b.parquet")
+    save(third := fineweb(5, seed=2, x=["one"] * 5), space.input / "c.parquet")
+    assert space.run(ALL) == 1
+    assert space.run(ALL, "--forget=a.parquet") == 0
+    assert (space.ids(), "y" in space.table().column_names) == (ids_of(second, third), False)
+    (space.output / "manifest.json").write_text("damaged")
+    assert space.run(ALL, "--forget=[ac].parquet") == 0
+    assert space.table().drop_columns(["score", "int_score"]) == second
+    assert space.manifest()["pages"] == {"read": 5, "kept": 5, "dropped": {}}
 
 
 def test_a_rotated_file_keeps_its_rows_and_its_old_name_is_a_new_file(space):

@@ -10,7 +10,7 @@ from warcio.warcwriter import WARCWriter
 
 from models.errors import EdusieveError
 from tests.support import fineweb, save
-from transforms import formats
+from transforms import formats, schemas
 from transforms.inputs import list_inputs
 from transforms.plan_chunks import task_ranges
 
@@ -92,6 +92,18 @@ def test_a_truncated_file_is_never_read_as_a_shorter_one(tmp_path, name):
     data = whole.get(name[2:], gzip.decompress(pages))
     with pytest.raises(formats.InputError, match=name):
         formats.inspect(write(tmp_path, name, data[:-30]))
+    with pytest.raises(formats.InputError, match=name):
+        formats.inspect(
+            write(tmp_path, name, data[: data.rfind(b"Length:") + 7] * (name == "a.wet"))
+        )
+
+
+def test_values_that_arrow_would_change_are_a_clash(tmp_path):
+    with pytest.raises(formats.InputError, match="line 2, field `x`"):
+        formats.inspect(write(tmp_path, "a.jsonl", b'{"x": 1.5}\n{"x": true}'))
+    for one, other in ((pa.decimal128(30, 3), pa.float64()), (pa.binary(), pa.string())):
+        with pytest.raises(schemas.ClashError):
+            schemas.widen(pa.schema({"x": one}), pa.schema({"x": other}))
 
 
 def test_wet_records_get_exactly_the_files_own_facts(tmp_path):

@@ -66,6 +66,8 @@ def open_file(file: InputFile, *, cached: bool = True) -> Any:
 def open_stream(file: InputFile) -> Iterator[BinaryIO]:
     """The decompressed bytes. Arrow's codecs fail on a truncated stream, where some stop short."""
     codec = _CODECS.get(file.name.rpartition(".")[2].lower())
+    if codec and not file.size:
+        raise ValueError("it is empty, which no compressed file is")
     with open_file(file) as raw, pa.input_stream(raw, compression=codec) as stream:
         yield io.BufferedReader(stream, 1 << 20)
 

@@ -81,7 +81,10 @@ def _parse(line: bytes, number: int) -> dict[str, Any]:
 
 def _table(records: list[dict[str, Any]]) -> pa.Table:
     names = dict.fromkeys(name for record in records for name in record) or ["text"]
-    return pa.table({name: [record.get(name) for record in records] for name in names})
+    columns = {name: [record.get(name) for record in records] for name in names}
+    if any({bool, float} <= set(map(type, values)) for values in columns.values()):
+        raise TypeError("Arrow would turn true into 1.0")
+    return pa.table(columns)
 
 
 def _culprit(records: Records, schema: pa.Schema) -> str | None:

@@ -39,7 +39,8 @@ def _pages(file: InputFile) -> Iterator[dict[str, str | None]]:
     with open_stream(file) as stream:
         records = ArchiveIterator(stream, no_record_parse=True)
         for number, record in enumerate(records, 1):
-            length = record.length
+            stated = record.rec_headers.get_header("Content-Length", "")
+            length = int(stated) if stated.isdigit() else None
             if length is not None and length > MAX_PAGE_BYTES:
                 raise ValueError(f"record {number} passes the limit of {MAX_PAGE_BYTES >> 20} MB")
             if length is None or len(content := record.content_stream().read()) != length:
