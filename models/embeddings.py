@@ -14,10 +14,11 @@ from typing import Any, Literal
 import numpy as np
 
 from models.errors import EdusieveError
+from models.files import cache_folder
 from models.hardware import Hardware
 from models.pooling import add_mean_pooling
 from models.scorer import Scorer, max_tokens
-from models.source import ModelRef, cache_folder, load_encoder
+from models.source import ModelRef, load_encoder
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,9 @@ def _cpu(precision: str) -> Hardware:
     onednn = bool(features.get("avx512_f")) and (
         precision == "fp32" or (precision == "bf16" and native_bf16)
     )
-    return Hardware("cpu", precision, _cores(), group_pages=4, batch_tokens=2048, onednn=onednn)
+    # Plain fp32 is at full speed with two pages, and small groups leave no core idle at the end.
+    pages = 2 if precision == "fp32" and not onednn else 4
+    return Hardware("cpu", precision, _cores(), pages, batch_tokens=2048, onednn=onednn)
 
 
 def _cores() -> int:

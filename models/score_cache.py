@@ -9,9 +9,10 @@ from contextlib import closing
 
 import numpy as np
 
+from models.files import cache_folder
 from models.hardware import Hardware
 from models.scorer import Scorer
-from models.source import ModelRef, cache_folder, load_classifier
+from models.source import ModelRef, load_classifier
 
 
 def cached_scores(

@@ -5,13 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-import os
-import tempfile
 from dataclasses import dataclass
-from fnmatch import fnmatch
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
+from models import files
 from models.errors import EdusieveError, first_line
 
 log = logging.getLogger(__name__)
@@ -25,20 +23,6 @@ _HINTS = {
     PUBLISHED: f", or --model {SMALL} for the small one that ships",
     PUBLISHED_ENCODER: ", such as intfloat/e5-small-v2",
 }
-
-# The only files that we fetch or read. Together they decide a score.
-_FILES = (
-    "config.json",
-    "model.safetensors",
-    "model-*.safetensors",
-    "model.safetensors.index.json",
-    "tokenizer*",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.*",
-    "merges.txt",
-    "*.model",
-)
 
 
 @dataclass(frozen=True)
@@ -55,11 +39,6 @@ class ModelRef:
         return f"{self.name}@{self.revision}" if self.revision else self.name
 
 
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "edusieve")
-    return Path(os.environ.get("EDUSIEVE_CACHE", default))
-
-
 def resolve(name: str, option: str = "--model") -> ModelRef:
     """Fetch and pin a model. `option` is the flag that error messages point to."""
     if name == SMALL:
@@ -69,21 +48,21 @@ def resolve(name: str, option: str = "--model") -> ModelRef:
     name = name.removeprefix("file://")
     revision = None
     if "://" in name:
-        folder = _from_store(name, option)
+        folder = files.from_store(name, option)
     elif (folder := Path(name).expanduser()).is_dir():
         name = str(folder.resolve())
     elif name.startswith((".", "/", "~")) or folder.exists():
         raise EdusieveError(f"{name} is not a folder. Give {option} a model folder or a hub name.")
     else:
         name, _, wanted = name.partition("@")
-        folder = _from_hub(name, wanted or None, option)
+        folder = files.from_hub(name, wanted or None, option, _HINTS.get(name, ""))
         revision = folder.name
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise EdusieveError(
             f"{name} needs config.json and model.safetensors. Pickled weights (.bin) are never "
             f"loaded: save the model again with save_pretrained, or pass another {option}."
         )
-    return ModelRef(name, revision, _fingerprint(folder))
+    return ModelRef(name, revision, files.fingerprint(folder))
 
 
 def load_classifier(ref: ModelRef) -> tuple[Any, Any]:
@@ -181,62 +160,14 @@ def _load(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]]:
 
 def _pinned_folder(ref: ModelRef) -> Path:
     if ref.revision:
-        folder = _from_hub(ref.name, ref.revision, "--model")
+        folder = files.from_hub(ref.name, ref.revision, "--model")
     else:
-        folder = _from_store(ref.name, "--model") if "://" in ref.name else Path(ref.name)
+        folder = files.from_store(ref.name, "--model") if "://" in ref.name else Path(ref.name)
     if not folder.is_dir():
         raise EdusieveError(
             f"This worker cannot see the model folder {ref.name}. "
             "Mount it on every worker, or give --model a hub name or a URL."
         )
-    if _fingerprint(folder) != ref.fingerprint:
+    if files.fingerprint(folder) != ref.fingerprint:
         raise EdusieveError(f"The files of {ref.name} changed after launch. Start the run again.")
     return folder
-
-
-def _from_hub(name: str, revision: str | None, option: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
-    except Exception as error:
-        hint = _HINTS.get(name, "")
-        raise EdusieveError(
-            f"{name} is not a folder here, and the Hugging Face hub did not serve it "
-            f"({first_line(error)}). Pass {option} with a folder, URL or other hub name{hint}."
-        ) from error
-
-
-def _from_store(url: str, option: str) -> Path:
-    import fsspec
-
-    try:
-        fs, root = fsspec.core.url_to_fs(url)
-        fs.invalidate_cache()
-        paths = [p for p in sorted(fs.ls(root, detail=False)) if _wanted(PurePosixPath(p).name)]
-        version = hashlib.sha256(json.dumps([url, [fs.ukey(p) for p in paths]]).encode())
-        folder = cache_folder() / "models" / version.hexdigest()[:32]
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in paths:
-            if not (target := folder / PurePosixPath(path).name).exists():
-                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                    fs.get_file(path, f"{scratch}/download")
-                    os.replace(f"{scratch}/download", target)
-    except Exception as error:
-        raise EdusieveError(
-            f"Cannot fetch {url}: {first_line(error)}. Check {option} and your credentials."
-        ) from error
-    return folder
-
-
-def _wanted(name: str) -> bool:
-    return any(fnmatch(name, pattern) for pattern in _FILES)
-
-
-def _fingerprint(folder: Path) -> str:
-    total = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        if _wanted(path.name) and path.is_file():
-            with path.open("rb") as file:
-                total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()[:32]

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from models.endpoint import OPENAI_URL, Endpoint
 from models.errors import EdusieveError
+from models.files import cache_folder
 from models.prompts import Prompt, load_prompt, shipped
-from models.source import cache_folder
 from pipelines.options import Parser, number
 from transforms import storage
 

@@ -2,9 +2,10 @@
 
 import json
 import re
-import threading
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.servers import LoopbackServer
 
 
 @dataclass
@@ -29,24 +30,14 @@ def page_in(message):
     return re.search(r"^<(page-\w+)>\n(.*)\n</\1>$", message, re.S | re.M)[2]
 
 
-class ChatServer(ThreadingHTTPServer):
+class ChatServer(LoopbackServer):
     """`answer(page)` gives a reply's text, or a `Response`."""
 
-    request_queue_size = 128
-
     def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.answer = answer
         self.pages, self.headers, self.bodies = [], [], []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
     def handle_error(self, request, client_address):
         """Clients that were killed or timed out leave broken pipes, which are expected."""

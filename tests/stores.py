@@ -5,14 +5,15 @@ import http.client
 import json
 import re
 import socket
-import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote, urlsplit
 
 import fsspec
 import pytest
+
+from tests.servers import LoopbackServer
 
 SECRET = "a-secret/that-must-not-leak"
 HANG_UP = "hang up"
@@ -26,23 +27,13 @@ class Request:
     body: bytes
 
 
-class Gate(ThreadingHTTPServer):
+class Gate(LoopbackServer):
     """Records requests and passes them to `answer`, unless `fault` gives a status or HANG_UP."""
 
-    request_queue_size = 128
-
     def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.answer, self.fault, self.requests = answer, lambda request: None, []
         self.url = f"http://127.0.0.1:{self.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
