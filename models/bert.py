@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
@@ -25,15 +26,20 @@ def is_plain_bert(config: Any) -> bool:
     )
 
 
+def own_copy(module: Any, hardware: Hardware) -> Any:
+    """Loaded weights map their file, which stays in memory for as long as any one of them does."""
+    return copy.deepcopy(module).to(hardware.device)
+
+
 class PackedBert:
     """Takes over a `BertModel`'s weights. Sums, norms and the last layer stay in fp32."""
 
     def __init__(self, bert: Any, hardware: Hardware) -> None:
         self._hardware = hardware
-        self._embeddings = bert.embeddings.to(hardware.device)
+        self._embeddings = own_copy(bert.embeddings, hardware)
         heads = bert.config.num_attention_heads
         layers = bert.encoder.layer
-        self._last = layers.pop(-1).to(hardware.device)
+        self._last = own_copy(layers.pop(-1), hardware)
         self._heads = heads
         # Popping frees each layer's original weights as soon as they are converted.
         self._layers = [_Layer(layers.pop(0), heads, hardware) for _ in range(len(layers))]
@@ -126,8 +132,8 @@ class _Layer:
         self._mix = linear([layer.attention.output.dense], hardware)
         self._up = linear([layer.intermediate.dense], hardware, gelu=True)
         self._down = linear([layer.output.dense], hardware)
-        self._mix_norm = layer.attention.output.LayerNorm.to(hardware.device)
-        self._down_norm = layer.output.LayerNorm.to(hardware.device)
+        self._mix_norm = own_copy(layer.attention.output.LayerNorm, hardware)
+        self._down_norm = own_copy(layer.output.LayerNorm, hardware)
 
     def __call__(self, hidden: Tensor, runs: list[_Run]) -> Tensor:
         qkv = self._qkv(hidden)

@@ -19,7 +19,12 @@ _WEIGHT_LEVELS = 63
 
 def linear(parts: list[Any], hardware: Hardware, *, gelu: bool = False) -> Callable[..., Tensor]:
     """One or more `nn.Linear`s side by side, as one multiply."""
-    weight = torch.cat([part.weight for part in parts]).to(hardware.device, hardware.dtype)
+    if (hardware.device, hardware.precision, hardware.onednn) == ("cpu", "fp32", False):
+        # MKL is a few percent faster with the matrix stored this way round.
+        weight = torch.cat([part.weight.T for part in parts], dim=1).contiguous().T
+    else:
+        weight = torch.cat([part.weight for part in parts]) if parts[1:] else parts[0].weight.data
+        weight = weight.to(hardware.device, hardware.dtype)
     bias = torch.cat([part.bias for part in parts]).to(hardware.device, hardware.dtype)
     if hardware.onednn:
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, hardware.batch_tokens)
@@ -29,8 +34,6 @@ def linear(parts: list[Any], hardware: Hardware, *, gelu: bool = False) -> Calla
     if hardware.precision == "int8":
         multiply: Callable[[Tensor], Tensor] = _Int8(weight, bias)
     else:
-        if hardware.device == "cpu" and hardware.precision == "fp32":
-            weight = weight.T.contiguous().T  # MKL is a few percent faster this way round.
         multiply = lambda rows: F.linear(rows.to(weight.dtype), weight, bias)  # noqa: E731
     return (lambda rows: torch.ops.aten.gelu_(multiply(rows))) if gelu else multiply
 

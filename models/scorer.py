@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.bert import PackedBert, is_plain_bert
+from models.bert import PackedBert, is_plain_bert, own_copy
 from models.errors import BadScoreError, EdusieveError
 from models.hardware import Hardware
 from models.linear import calibration_texts
@@ -164,7 +164,7 @@ def _network(model: Any, hardware: Hardware) -> Network:
     encoder = PackedBert(model.base_model, hardware)
     if model.base_model is model:
         return encoder
-    pooler, output = model.bert.pooler.to(hardware.device), model.classifier.to(hardware.device)
+    pooler, output = own_copy(model.bert.pooler, hardware), own_copy(model.classifier, hardware)
     return lambda pages: output(pooler(encoder(pages)[:, None]))[:, 0]
 
 
