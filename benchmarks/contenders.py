@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from models.hardware import Hardware, choose
+from models.hardware import Hardware
 from models.scorer import Scorer
 from models.source import load_classifier, resolve
 
@@ -65,10 +65,6 @@ def length_sorted(model: str, hardware: Hardware) -> Contender:
 def scorer(model: str, hardware: Hardware) -> Contender:
     ours = Scorer(partial(load_classifier, resolve(model)), hardware)
     return lambda texts, _: (ours(texts), 0)
-
-
-def scorer_int8(model: str, hardware: Hardware) -> Contender:
-    return scorer(model, choose("cpu", "int8"))
 
 
 def pipeline(model: str, hardware: Hardware) -> Contender:

@@ -53,8 +53,6 @@ def lines_for(hardware: Hardware) -> list[Line]:
         Line("edusieve scorer", "scorer", (0,)),
         Line("edusieve pipeline", "pipeline", (0,)),
     ]
-    if hardware.device == "cpu" and torch.cpu.get_capabilities().get("avx2"):
-        lines.append(Line("edusieve scorer, --precision int8", "scorer_int8", (0,)))
     has_beam = importlib.util.find_spec("apache_beam") is not None
     return [line for line in lines if has_beam or line.make not in ("run_inference", "pipeline")]
 

@@ -38,10 +38,6 @@ def choose(device: str = "auto", precision: str = "auto") -> Hardware:
     """The best that this machine really has, within what was asked for."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    if precision == "int8" and (device != "cpu" or not torch.cpu.get_capabilities().get("avx2")):
-        raise EdusieveError(
-            "--precision int8 runs only on x86 CPUs with AVX2. Leave it out, or pass --device cpu."
-        )
     return _cpu(precision) if device == "cpu" else _cuda(device, precision)
 
 

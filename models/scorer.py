@@ -19,7 +19,7 @@ from torch import Tensor
 from models.bert import PackedBert, is_plain_bert, own_copy
 from models.errors import BadScoreError, EdusieveError
 from models.hardware import Hardware
-from models.linear import calibration_texts
+from models.heap import trim_now_and_then
 from models.parallel import map_ahead
 from models.tokens import PageTokenizer
 
@@ -45,9 +45,6 @@ class Scorer:
         model, tokenizer = load()
         self.tokenize = PageTokenizer(tokenizer, max_tokens(model, tokenizer))
         self._network = _network(model, hardware)
-        if hardware.precision == "int8":
-            with torch.inference_mode():
-                self._network(self.tokenize(calibration_texts()))
         self._batch_tokens = hardware.batch_tokens
         # CPU streams run side by side. A GPU takes one group while the next are tokenized.
         self._turn: AbstractContextManager[Any] = (
@@ -72,6 +69,7 @@ class Scorer:
         for results, tokens, seconds in map_ahead(self._pool, self._run_group, groups, ahead):
             if observe:
                 observe(tokens, seconds)
+            trim_now_and_then()
             yield results
 
     def _run_group(self, texts: list[str]) -> tuple[np.ndarray, int, float]:
@@ -170,8 +168,6 @@ def _network(model: Any, hardware: Hardware) -> Network:
 
 def _padded_network(model: Any, hardware: Hardware) -> Network:
     """Any other architecture, through Transformers' own forward pass."""
-    if hardware.precision == "int8":
-        raise EdusieveError("--precision int8 is only for BERT models. Leave it out.")
     model.to(hardware.device)
     padding = model.config.pad_token_id
     half = hardware.precision != "fp32"

@@ -49,9 +49,9 @@ class Parser(argparse.ArgumentParser):
         add("--device", type=_device, default="auto", help="auto (default), cpu, cuda or cuda:N")
         add(
             "--precision",
-            choices=["auto", "fp32", "bf16", "fp16", "int8"],
+            choices=["auto", "fp32", "bf16", "fp16"],
             default="auto",
-            help="default: the fastest float that the device really has; int8 trades accuracy",
+            help="default: the fastest that the device really has",
         )
 
     def add_keep(self) -> None:

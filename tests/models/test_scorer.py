@@ -26,13 +26,6 @@ def test_packed_onednn_weights_give_the_same_scores(model, expected):
     assert scorer(model, onednn=True)(PAGES) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="no AVX2")
-def test_int8_is_close_and_does_not_depend_on_the_order_of_pages(model, expected):
-    scores = scorer(model, "int8")(PAGES)
-    assert 1e-5 < np.abs(scores - expected).mean() < 0.05 * expected.std()
-    assert np.median(np.abs(scorer(model, "int8")(PAGES[::-1])[::-1] - scores)) < 1e-5
-
-
 @pytest.mark.parametrize("kind", ["distilbert", "roberta"])
 def test_other_architectures_equal_the_cards_snippet(tmp_path, kind):
     shape = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
@@ -43,8 +36,6 @@ def test_other_architectures_equal_the_cards_snippet(tmp_path, kind):
     config.pad_token_id = 0
     folder = tiny_classifier(tmp_path, config=config)
     assert scorer(folder)(PAGES) == pytest.approx(card_scores(folder, PAGES), abs=1e-4)
-    with pytest.raises(EdusieveError, match="int8"):
-        scorer(folder, "int8")
 
 
 def test_threads_share_one_scorer_and_get_identical_scores(model):
