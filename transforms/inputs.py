@@ -12,10 +12,10 @@ from fnmatch import fnmatch
 from models.errors import EdusieveError, first_line
 from transforms import formats, storage
 from transforms.formats import InputFile
+from transforms.output import CLAIM
 
 log = logging.getLogger(__name__)
 
-OUTPUT_MARK = "_state/run.json"
 _NOT_DATA = re.compile(
     r"((readme|licen[cs]e|notice)(\.txt|\.rst)?|.*\.(md|html?|ya?ml|crc|md5|sha\d*|log|png|jpg|py|sh)"
     r"|^(manifest|metadata|dataset_infos?|state|stats|config)\.json|.*\.paths(\.gz)?)$",
@@ -105,12 +105,12 @@ def _outputs_among(listed: list[tuple[InputFile, str, object]], pattern: str) ->
     roots = {
         file.url.rsplit("/", depth)[0]
         for file, below, _ in listed
-        for shape, depth in ((f"*/{OUTPUT_MARK}", 2), ("*/data/*/*.parquet", 3))
+        for shape, depth in ((f"*/{CLAIM}", 2), ("*/data/*/*.parquet", 3))
         if fnmatch(below, shape)
     }
     if glob.has_magic(pattern) and "/data/" in pattern[len(_fixed_part(pattern)) :]:
         return []
-    return [f"{root}/" for root in roots if storage.Folder(root).read(OUTPUT_MARK)]
+    return [f"{root}/" for root in roots if storage.Folder(root).read(CLAIM)]
 
 
 def _is_input(file: InputFile, below: str, labels: bool) -> bool:

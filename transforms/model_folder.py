@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from models.errors import EdusieveError, first_line
+from models.errors import EdusieveError
 from transforms import storage
 from transforms.storage import Folder
 
@@ -19,18 +19,10 @@ _LAST = "config.json"
 def claim(url: str) -> Folder:
     """Take `url` for a model, before any slow work. It must be empty, or claimed before."""
     folder = Folder(storage.canonical(url))
-    if storage.is_local(folder.url) and os.path.isfile(folder.url):
-        raise EdusieveError(f"{folder.url} is a file. Give --output a folder.")
-    try:
+    with folder.first_use("write to"):
         if (mark := folder.read_json(MARK)) is None:
             _refuse_others(folder)
             folder.write_json(MARK, {"format": _FORMAT, "files": []})
-    except EdusieveError:
-        raise
-    except Exception as error:  # Each store has its own exceptions.
-        raise EdusieveError(
-            f"Cannot write to {folder.url}: {first_line(error)}. Check --output and your access."
-        ) from error
     if mark is not None and mark.get("format") != _FORMAT:
         raise EdusieveError(
             f"{folder.url} was written by another version of edusieve. Use a new --output."

@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from models.errors import EdusieveError, first_line
+from models.errors import EdusieveError
 from transforms import storage
 from transforms.storage import Folder
 
@@ -32,19 +32,11 @@ class Output(Folder):
 
     def inspect(self) -> dict[str, Any] | None:
         """The claim record, after refusing a place that holds anything but our own work."""
-        try:
+        with self.first_use("use"):
             fs, root = storage.filesystem(self.url)
-            if storage.is_local(self.url) and os.path.isfile(root):
-                raise EdusieveError(f"{self.url} is a file. Give --output a folder.")
             # Listed first: a run that starts meanwhile writes its claim before anything else.
             paths = fs.ls(root, detail=False) if fs.exists(root) else []
             record = self.claim_record()
-        except EdusieveError:
-            raise
-        except Exception as error:  # Each store has its own exceptions.
-            raise EdusieveError(
-                f"Cannot use {self.url}: {first_line(error)}. Check --output and your access."
-            ) from error
         names = [path.rstrip("/")[len(root) :].lstrip("/") for path in paths]
         foreign = [n for n in names if n not in ("", "_state", "lost+found") and n[0] != "."]
         if foreign and record is None:
