@@ -8,7 +8,7 @@ from edusieve.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from edusieve.models.classifiers.api import Classifier
-    from edusieve.pipelines.api import Manifest, curate, prepare
+    from edusieve.pipelines.api import Manifest, curate, export, prepare
     from edusieve.transforms.engine.batch import Pages
     from edusieve.transforms.engine.stage import Stage
     from edusieve.transforms.score_pages import ScorePages
@@ -21,6 +21,7 @@ __all__ = [
     "ScorePages",
     "Stage",
     "curate",
+    "export",
     "prepare",
 ]
 
@@ -31,6 +32,7 @@ _HOMES = {
     "ScorePages": "transforms.score_pages",
     "Stage": "transforms.engine.stage",
     "curate": "pipelines.api",
+    "export": "pipelines.api",
     "prepare": "pipelines.api",
 }
 

@@ -11,7 +11,9 @@ from edusieve.version import __version__
 COMMANDS = {
     "prepare": "turn a raw crawl into clean pages",
     "curate": "score a crawl and write the pages that pass",
-    "status": "show how far an output has come",
+    "export": "lay pages out for a hub or a trainer",
+    "run": "run those three as one job, from a file",
+    "status": "show how far an output or a job has come",
     "train": "train a classifier from labels",
     "evaluate": "measure a classifier against labels",
     "annotate": "have an LLM label a random sample of pages",

@@ -1,17 +1,13 @@
-"""`prepare` and `curate` from Python. Their options go through the commands' own parsers."""
+"""`prepare`, `curate` and `export` from Python. Options go through the commands' own parsers."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from types import ModuleType
 from typing import Any, Literal, TypedDict, Unpack
 
 from edusieve.models.errors import EdusieveError, first_line
-from edusieve.pipelines import curate as curate_command
-from edusieve.pipelines import prepare as prepare_command
-from edusieve.pipelines.curating.options import CurateOptions
-from edusieve.pipelines.preparing.options import PrepareOptions
+from edusieve.pipelines.running.job_file import COMMANDS
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.stages.users import PageFunction
@@ -24,17 +20,21 @@ _UNWRITTEN: dict[str, Any] = {"complete": False, "problems": []}
 _UNWRITTEN["pages"] = {"read": 0, "kept": 0, "dropped": {}}
 
 
-class _Shared(TypedDict, total=False):
-    stages: Sequence[PageFunction | Stage | str]
-    stage: Places
+class _Launch(TypedDict, total=False):
     config: Place
     exclude: Places
     text_column: str
-    save_dropped: bool
-    limit: int
     dry_run: bool
     workers: int
     no_wait: bool
+    runner: str  # Beam's other options pass too, but have no types here.
+
+
+class _Shared(_Launch, total=False):
+    stages: Sequence[PageFunction | Stage | str]
+    stage: Places
+    save_dropped: bool
+    limit: int
     forget: Places
     on_conflict: Literal["add", "replace"]
     verify: bool
@@ -42,7 +42,6 @@ class _Shared(TypedDict, total=False):
     estimate: bool
     machine_price: float
     scores: Places
-    runner: str  # Beam's other options pass too, but have no types here.
 
 
 class _Prepare(_Shared, total=False):
@@ -81,6 +80,18 @@ class _Curate(_Shared, total=False):
     per: str
 
 
+class _Export(_Launch, total=False):
+    format: Literal["parquet", "jsonl", "megatron", "nanotron"]
+    tokenizer: Place
+    shard_size: int | str
+    shuffle: bool
+    seed: int
+    split: str | Sequence[str]
+    repeat: str | float
+    columns: str | Sequence[str]
+    license: str
+
+
 class Manifest(Mapping[str, Any]):
     """An output's `manifest.json`, whose fields can all be looked up by name."""
 
@@ -109,21 +120,29 @@ def prepare(
     input: Places | None = None, output: Place | None = None, **options: Unpack[_Prepare]
 ) -> Manifest:
     """Turn raw crawls into clean pages, as `edusieve prepare` does."""
-    return _run(prepare_command, PrepareOptions, {"input": input, "output": output, **options})
+    return _run("prepare", {"input": input, "output": output, **options})
 
 
 def curate(
     input: Places | None = None, output: Place | None = None, **options: Unpack[_Curate]
 ) -> Manifest:
     """Score pages and write those that pass, as `edusieve curate` does."""
-    return _run(curate_command, CurateOptions, {"input": input, "output": output, **options})
+    return _run("curate", {"input": input, "output": output, **options})
 
 
-def _run(command: ModuleType, kind: type, given: dict[str, Any]) -> Manifest:
-    parser, stages = command.make_parser(), given.pop("stages", None)
-    flags = [f"--config={config}"] if (config := given.pop("config", None)) else []
+def export(
+    input: Places | None = None, output: Place | None = None, **options: Unpack[_Export]
+) -> Manifest:
+    """Lay pages out for a hub or a trainer, as `edusieve export` does."""
+    return _run("export", {"input": input, "output": output, **options})
+
+
+def _run(name: str, given: dict[str, Any]) -> Manifest:
+    command, kind = COMMANDS[name]
+    parser, stages = command.make_parser(), given.pop("stages", None) if name != "export" else None
     texts = {name: _as_text(value) for name, value in given.items() if value is not None}
-    options, beam_flags = parser.parse_into(kind, flags + parser.as_flags(texts, "The call", []))
+    flags = parser.as_flags(texts, "The call", [], with_config=True)
+    options, beam_flags = parser.parse_into(kind, flags)
     if stages is not None:
         stages = [stages] if callable(stages) or isinstance(stages, str) else stages
         named = [*options.run.stage, *stages] or ["none"]

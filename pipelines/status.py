@@ -1,6 +1,7 @@
-"""Show how far an output has come, also while a run is working on it. This only reads."""
+"""Show how far an output or a job has come, also while a run is working on it. This only reads."""
 
 import json
+import os
 import sys
 import time
 from datetime import timedelta
@@ -8,14 +9,15 @@ from typing import Any
 
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli import console
-from edusieve.pipelines.cli.options import Parser
+from edusieve.pipelines.cli.options import Parser, shipped
 
 _MOST_PROBLEMS = 20
 
 
 def make_parser() -> Parser:
     parser = Parser("status", __doc__)
-    parser.add_argument("output", metavar="OUTPUT", help="of `prepare` or `curate`")
+    parser.add_argument("what", metavar="OUTPUT", help="of a command, or else a job file")
+    parser.add_argument("--output", metavar="FOLDER", help="for a job that was run with it")
     parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
     return parser
 
@@ -24,17 +26,25 @@ def make_parser() -> Parser:
 def main(argv: console.Arguments = None) -> int:
     options = make_parser().parse(argv)
 
-    from edusieve.transforms.outputs.status import status_of
+    from edusieve.pipelines.running.job_file import read_steps
+    from edusieve.transforms.outputs.status import status_of, status_of_job
 
-    if (status := status_of(options.output)) is None:
-        raise EdusieveError(f"No `prepare` or `curate` has written to {options.output}.")
-    print(json.dumps(status, indent=2) if options.json else "\n".join(_lines(status)))
+    status: dict[str, Any] | None
+    if os.path.isfile(shipped(options.what)):
+        steps = read_steps(options.what, options.output)
+        status = status_of_job({step.name: step.output for step in steps})
+    elif (status := status_of(options.what)) is None:
+        raise EdusieveError(f"No `prepare`, `curate` or `export` has written to {options.what}.")
+    shown = ["\n".join(_lines(one)) for one in status.get("steps", [status])]
+    print(json.dumps(status, indent=2) if options.json else "\n\n".join(shown))
     return 0
 
 
 def _lines(status: dict[str, Any]) -> list[str]:
-    files, pages, problems = status["files"], status["pages"], status["problems"]
     lines = [f"{status['output']}: {status['command']}, {status['state']}"]
+    if status["state"] == "waiting":
+        return lines
+    files, pages, problems = status["files"], status["pages"], status["problems"]
     lines.append(f"Files: {files['done']:,} done, {files['left']:,} left")
     left = "" if pages["left"] is None else f", {pages['left']:,} left"
     kept = "" if pages["kept"] is None else f"; {pages['kept']:,} written"

@@ -27,9 +27,13 @@ T = TypeVar("T")
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None) -> None:
+    def __init__(self, command: str, description: str | None, *, with_config: bool = True) -> None:
         super().__init__(f"edusieve {command}", description=description, allow_abbrev=False)
-        self.add_argument("--config", metavar="FILE", help="YAML with any of these options")
+        if with_config:
+            self.add_argument("--config", metavar="FILE", help="YAML with any of these options")
+
+    def has(self, flag: str) -> bool:
+        return flag in self._option_string_actions
 
     def error(self, message: str) -> NoReturn:
         raise EdusieveError(f"{message}. See `{self.prog} --help`.")
@@ -111,9 +115,9 @@ class Parser(argparse.ArgumentParser):
         finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         finder.add_argument("--config", nargs="?")
         if config := finder.parse_known_args(flags)[0].config:
-            flags = self.as_flags(_read_config(config), config, flags) + flags
+            flags = self.as_flags(read_config(config), config, flags) + flags
         for flag, before in zip(flags, ["An argument", *flags], strict=False):
-            if not flag or (flag.endswith("=") and flag[:-1] in self._option_string_actions):
+            if not flag or (flag.endswith("=") and self.has(flag[:-1])):
                 self.error(f"{flag[:-1] or before} is empty, as an unset variable would leave it")
         return self.parse_known_args(flags)
 
@@ -122,7 +126,9 @@ class Parser(argparse.ArgumentParser):
         close = difflib.get_close_matches(name, [*self._option_string_actions, *others], 1, 0.75)
         self.error(f"Unknown option {name}" + (f" (did you mean {close[0]}?)" if close else ""))
 
-    def as_flags(self, options: dict[str, Any], config: str, flags: list[str]) -> list[str]:
+    def as_flags(
+        self, options: dict[str, Any], config: str, flags: list[str], *, with_config: bool = False
+    ) -> list[str]:
         """Those of a config's `options` that `flags` do not override."""
         given = {flag.partition("=")[0] for flag in flags}
         for group in self._mutually_exclusive_groups:  # A flag overrides its rivals too.
@@ -135,7 +141,9 @@ class Parser(argparse.ArgumentParser):
             value = json.dumps(value) if ours and ours.metavar == "JSON" else value
             values = value if isinstance(value, list) else [value]
             repeats = not ours or isinstance(ours, argparse._AppendAction)
-            if flag == "--config" or not all(isinstance(item, str) for item in values):
+            if (flag == "--config" and not with_config) or not all(
+                isinstance(item, str) for item in values
+            ):
                 raise EdusieveError(f"{config}: `{key}` cannot be nested. Write one option a line.")
             if len(values) > 1 and not repeats:
                 raise EdusieveError(f"{config}: `{key}` takes one value, not a list.")
@@ -168,13 +176,13 @@ def shipped(name: str) -> str:
     return str(SHIPPED / path.name) if is_ours else name
 
 
-def _read_config(name: str) -> dict[str, Any]:
+def read_config(name: str, given_as: str = "--config") -> dict[str, Any]:
     path = Path(shipped(name)).expanduser()
     try:
         config = yaml.load(path.read_bytes(), _ConfigLoader) or {}
     except (OSError, yaml.YAMLError) as error:
         reason = " ".join(str(error).replace('in "<byte string>",', "at").split())
-        raise EdusieveError(f"Cannot read {name}: {reason}. Check --config.") from error
+        raise EdusieveError(f"Cannot read {name}: {reason}. Check {given_as}.") from error
     if not isinstance(config, dict):
         raise EdusieveError(f"{name} must hold `option: value` lines.")
     return config

@@ -4,17 +4,38 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from edusieve.models.errors import JobError
 from edusieve.pipelines.cli import console
+from edusieve.pipelines.runners.runner import Runner
 from edusieve.transforms.engine import progress
-from edusieve.transforms.state.output import Output
+from edusieve.transforms.state.output import MANIFEST, Output
 
 log = logging.getLogger(__name__)
 
 _MOST_PROBLEMS = 20
+
+
+def follow(
+    output: Output, runner: Runner, build: Callable[[Any], None], *, wait: bool
+) -> dict[str, Any] | None:
+    """Run a job and show its progress. Returns its manifest, or None if it goes on by itself."""
+    failure = None
+    try:
+        with watching(output):
+            runner.run(build, wait=wait)
+    except JobError as error:
+        failure = error
+    if not wait and not failure:
+        log.info("Submitted. `edusieve status %s` shows how far the job has come.", output.url)
+        return None
+    written: dict[str, Any] | None = output.read_json(MANIFEST)
+    if written and written["last_run"].get("id") == output.run:
+        return written
+    raise failure or JobError("The job ended without writing its manifest. Run it again.")
 
 
 @contextmanager
@@ -59,11 +80,8 @@ def summary(output: Output, manifest: dict[str, Any]) -> int:
         print(f"Shards: {output / 'data'}\nReport: {output / 'report.html'}")
     if last["verified"] is not None:
         print(f"Checked the shards of every file: {last['verified']:,} were damaged.")
-    for problem in problems[:_MOST_PROBLEMS]:
-        log.error("Error: %s", problem)
     if problems:
-        log.error("The output is NOT complete. %s lists why.", output / "manifest.json")
-        return console.INCOMPLETE
+        return show_problems(output, problems)
     if part := manifest["settings"].get("part"):
         option = "--parts" if "cleaned" in last else "--scores"
         print(f"Part {part} is done. Once all are, join their outputs with {option}.")
@@ -71,6 +89,13 @@ def summary(output: Output, manifest: dict[str, Any]) -> int:
         option = "--score-only" if last.get("score_only") else "--limit"
         print(f"The output is not complete: run again without {option} to finish it.")
     return 0
+
+
+def show_problems(output: Output, problems: list[str]) -> int:
+    for problem in problems[:_MOST_PROBLEMS]:
+        log.error("Error: %s", problem)
+    log.error("The output is NOT complete. %s lists why.", output / MANIFEST)
+    return console.INCOMPLETE
 
 
 def _show_ranges(ranges: dict[str, list[float]]) -> None:

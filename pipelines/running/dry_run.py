@@ -1,16 +1,24 @@
 """`--dry-run`: the work that a run would take up, printed instead of done."""
 
 import math
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from edusieve.models.urls import filesystem
 from edusieve.pipelines.cli import console
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.tasks import Leads, rows_of
-from edusieve.transforms.inputs.formats import InputError
+from edusieve.transforms.inputs import formats, schemas
+from edusieve.transforms.inputs.formats import InputError, warc
 from edusieve.transforms.phases.inspect_files import inspect
 from edusieve.transforms.phases.process_chunks import ProcessChunks
 from edusieve.transforms.stages.score import Score
@@ -18,6 +26,8 @@ from edusieve.transforms.state.entries import LIVE, Entry
 from edusieve.transforms.state.ledger import Ledger
 
 _MOST_LISTED = 100  # of a crawl's files
+_SEEN_FILES, _SEEN_ROWS = 32, 10_000  # A rehearsal must know every column that `curate` would.
+_stand_in: ContextVar[str | None] = ContextVar("stand_in", default=None)
 
 
 class Count(NamedTuple):
@@ -31,6 +41,11 @@ Estimate = Callable[[Job, Ledger, list[Count]], None]
 
 
 def dry_run(job: Job, ledger: Ledger, forgetting: list[str], estimate: Estimate | None) -> int:
+    if folder := _stand_in.get():
+        fs, path = filesystem(f"{folder}/pages.parquet")
+        with fs.open(path, "wb") as file:
+            pq.write_table(job.schema(_columns(job, ledger)).empty_table(), file)
+        return 0
     for line in forgetting:
         print(line)
     entries = sorted((e for e in ledger.having(*LIVE) if e.listed), key=lambda entry: entry.url)
@@ -61,6 +76,28 @@ def dry_run(job: Job, ledger: Ledger, forgetting: list[str], estimate: Estimate 
     if estimate:
         estimate(job, ledger, counts)
     return console.INCOMPLETE if len(counts) < len(entries) else 0
+
+
+@contextmanager
+def rehearsing(output: str) -> Iterator[str]:
+    """Meanwhile, a dry run only makes a stand-in for `output`, in memory and with no rows."""
+    token = _stand_in.set(folder := f"memory://{uuid.uuid4().hex}/{output.rpartition('/')[2]}")
+    try:
+        yield folder
+    finally:
+        _stand_in.reset(token)
+
+
+def _columns(job: Job, ledger: Ledger) -> pa.Schema:
+    files, columns = [one.file for one in ledger.having(*LIVE) if one.listed], ledger.columns()
+    for file in files[:: max(1, len(files) // _SEEN_FILES)]:
+        if formats.is_raw(file):
+            columns = schemas.widen(columns, warc.page_columns(file))
+            continue
+        with suppress(InputError):  # The job reports it.
+            layout = formats.inspect(file, _SEEN_ROWS, job.recipe.text_column)
+            columns = schemas.widen(columns, layout.schema)
+    return columns
 
 
 def _count(

@@ -34,14 +34,11 @@ def working(job: Job, ledger: Ledger, workers: int | None) -> Iterator[None]:
     score, gpus, available = job.find(Score), job.running.gpus, cores()
     classifiers = score.models.classifiers if score else ()
     lock_bound = all(classifier.holds_lock for classifier in classifiers)
-    many = len(ledger.entries) > _MOST_FILES  # Beam would hold several copies of all their tasks.
-    tiny = not many and _is_tiny(job, ledger)
+    on_cores = on_models = core_pool(ledger, workers, classifiers * lock_bound, job.running.limit)
+    many = len(ledger.entries) > _MOST_FILES
     del ledger
-    count = workers or (1 if tiny else _fitting(available, classifiers * lock_bound))
-    on_cores = Pool([Seat(max(1, available // count))] * count if count > 1 or many else [])
-    on_models = on_cores
     if gpus:
-        share, helpers = max(1, available // len(gpus)), count // len(gpus)
+        share, helpers = max(1, available // len(gpus)), len(on_cores.seats) // len(gpus)
         on_models = Pool([Seat(share, gpu, helpers if helpers > 1 else 0) for gpu in gpus])
         log.info("Using one process on each of the GPUs %s.", ", ".join(gpus))
     elif not (workers or lock_bound):
@@ -49,6 +46,15 @@ def working(job: Job, ledger: Ledger, workers: int | None) -> Iterator[None]:
         on_models = Pool([Seat(available)] if many else [])
     with pool.using(on_cores, on_models):
         yield
+
+
+def core_pool(
+    ledger: Ledger, workers: int | None, models: Sequence[Classifier] = (), limit: int | None = None
+) -> Pool:
+    """A process for each core, of which each holds the `models`. A tiny run gets none."""
+    many = len(ledger.entries) > _MOST_FILES  # Beam would hold several copies of all their tasks.
+    count = workers or (_fitting(cores(), models) if many or not _is_tiny(ledger, limit) else 1)
+    return Pool([Seat(max(1, cores() // count))] * count if count > 1 or many else [])
 
 
 def load_models(score: Score) -> None:
@@ -64,10 +70,10 @@ def cores() -> int:
     return int(min([pa.cpu_count(), *quotas]))
 
 
-def _is_tiny(job: Job, ledger: Ledger) -> bool:
+def _is_tiny(ledger: Ledger, limit: int | None) -> bool:
     files = [entry.file for entry in ledger.entries.values() if entry.listed]
     size = sum(_FEWEST_BYTES if file.is_named else file.size for file in files)
-    return size < _FEWEST_BYTES or (job.running.limit or _FEWEST_PAGES) < _FEWEST_PAGES
+    return size < _FEWEST_BYTES or (limit or _FEWEST_PAGES) < _FEWEST_PAGES
 
 
 def _fitting(wanted: int, models: Sequence[Classifier]) -> int:

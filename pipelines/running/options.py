@@ -1,4 +1,4 @@
-"""The options of every command that reads a crawl and writes shards."""
+"""The options of every command that reads pages and writes shards."""
 
 import argparse
 import re
@@ -30,17 +30,32 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class LaunchOptions:
     input: list[str]
     output: str
     exclude: list[str]
+    dry_run: bool
+    no_wait: bool
+    workers: int | None
+
+    def check(self, parser: Parser, runner: Runner) -> None:
+        if not self.output:
+            parser.error("--output is required")
+        if self.no_wait and not runner.outlives_launcher:
+            raise EdusieveError("--no-wait needs a cluster: this runner stops with this command.")
+        if self.workers and not runner.local:
+            raise EdusieveError("--workers is for this machine. Give a cluster Beam's own options.")
+        runner.check_paths([*self.input, self.output])
+
+
+@dataclass(frozen=True)
+class RunOptions(LaunchOptions):
+    """Those of `prepare` and `curate`."""
+
     forget: list[str]
     on_conflict: str | None
     verify: bool
     limit: int | None
-    dry_run: bool
-    no_wait: bool
-    workers: int | None
     part: Part | None
     estimate: bool
     machine_price: float | None
@@ -55,19 +70,13 @@ class RunOptions:
         return [one for one in self.stage if one != "none"] if self.stage else None
 
     def check(self, parser: Parser, runner: Runner) -> None:
-        if not self.output:
-            parser.error("--output is required")
+        super().check(parser, runner)
         if self.part and (self.limit or self.forget):
             raise EdusieveError("--part cannot go with --limit or --forget. Pass them to the join.")
-        if self.no_wait and not runner.outlives_launcher:
-            raise EdusieveError("--no-wait needs a cluster: this runner stops with this command.")
-        if self.workers and not runner.local:
-            raise EdusieveError("--workers is for this machine. Give a cluster Beam's own options.")
         if self.estimate and not (self.dry_run and runner.local):
             raise EdusieveError("--estimate times this machine: pass --dry-run, and no --runner.")
         if self.machine_price is not None and not self.estimate:
             raise EdusieveError("--machine-price needs --dry-run --estimate.")
-        runner.check_paths([*self.input, self.output])
 
     def settings(self, stages: Sequence["UserStage"]) -> dict[str, Any]:
         """Those that every recipe has."""
@@ -78,13 +87,30 @@ class RunOptions:
         }
 
 
-def add_run_options(parser: Parser) -> None:
+def add_launch_options(parser: Parser) -> Any:
+    """Returns the group of options on running."""
     parser.epilog = (
         "Beam's options, such as --runner, pass through. "
         "Exit status: 0 done, 1 incomplete, 2 refused, 130 interrupted."
     )
     parser.add_pages(required=False)
     parser.add_argument("--output", metavar="FOLDER", help="local or any fsspec URL")
+    parser.set_defaults(input=[])
+    running = parser.add_argument_group("running, and running again")
+    add = running.add_argument
+    add("--dry-run", action="store_true", help="show the files and the work left; write nothing")
+    add(
+        "--workers",
+        type=number(int, 1, 1024),
+        metavar="N",
+        help="CPU processes on this machine (default: one a core, for the steps that gain by it)",
+    )
+    add("--no-wait", action="store_true", help="exit once a cluster has accepted the job")
+    return running
+
+
+def add_run_options(parser: Parser) -> None:
+    add = add_launch_options(parser).add_argument
     parser.add_argument(
         "--stage",
         action="append",
@@ -95,20 +121,10 @@ def add_run_options(parser: Parser) -> None:
     parser.add_argument(
         "--save-dropped", action="store_true", help="write the dropped pages to dropped/ too"
     )
-    parser.set_defaults(input=[])
-    add = parser.add_argument_group("running, and running again").add_argument
     add("--limit", type=number(int, 1), metavar="N", help="a trial on the first N pages")
-    add("--dry-run", action="store_true", help="show the files and the work left; write nothing")
-    add(
-        "--workers",
-        type=number(int, 1, 1024),
-        metavar="N",
-        help="CPU processes on this machine (default: one a core, for the steps that gain by it)",
-    )
     add("--estimate", action="store_true", help="with --dry-run: time a sample on this machine")
     add("--machine-price", type=number(float, 0), metavar="X", help="an hour, for --estimate")
     add("--part", type=Part.of, metavar="I/N", help="do only share I (from 0) of a job array of N")
-    add("--no-wait", action="store_true", help="exit once a cluster has accepted the job")
     add(
         "--forget",
         action="append",

@@ -54,4 +54,4 @@ def test_a_run_is_followed_from_its_start_through_a_kill_to_its_end(space, look,
 
 def test_a_folder_that_is_no_output_is_refused(space, capsys):
     assert status.main([str(space.input)]) == status.main([str(space.output)]) == 2
-    assert "No `prepare` or `curate` has written" in capsys.readouterr().err
+    assert "No `prepare`, `curate` or `export` has written" in capsys.readouterr().err

@@ -42,6 +42,11 @@ def status_of(url: str) -> dict[str, Any] | None:
     elif phase:
         done = max(done, phase.counts["pages"])
     files = len(finished) + ledger.unread
+    if "input_files" in manifest:  # A finished export's ledger lists no file.
+        files, done, kept = (
+            manifest["input_files"],
+            *map(manifest["pages"].get, ("read", "written")),
+        )
     errors = sorted({entry.error for entry in entries if entry.error} | progress.problems(output))
     live = phase if state == "running" else None
     seconds_left = live.seconds_left if live else None
@@ -50,7 +55,7 @@ def status_of(url: str) -> dict[str, Any] | None:
         "command": record["command"],
         "state": state,
         "complete": state == "complete",
-        "files": {"done": files, "left": len(entries) - files},
+        "files": {"done": files, "left": max(0, len(entries) - files)},
         "pages": {"done": done, "left": left, "kept": None if ledger.unread else kept},
         "progress": str(phase) if live else None,
         "phase": phase.label if phase else None,
@@ -59,6 +64,21 @@ def status_of(url: str) -> dict[str, Any] | None:
         "seconds_left": None if seconds_left is None else round(seconds_left),
         "problems": manifest["problems"] if state == "incomplete" else errors,
     }
+
+
+def status_of_job(outputs: dict[str, str]) -> dict[str, Any]:
+    """A step that last ran before the one that it reads is `waiting`, as is one that never ran."""
+    steps, since = [], 0.0
+    for command, url in outputs.items():
+        step = status_of(url)
+        started = (Output(storage.canonical(url)).record() or {}).get("started", 0)
+        if not step or started < since:
+            step = {"output": url, "command": command, "state": "waiting", "complete": False}
+        steps.append(step)
+        since = max(since, started)
+    states = [step["state"] for step in steps if not step["complete"]] or ["complete"]
+    state = "running" if "running" in states else states[0]
+    return {"state": state, "complete": state == "complete", "steps": steps}
 
 
 def _is_running(output: Output, record: Record, updated: float) -> bool:

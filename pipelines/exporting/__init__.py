@@ -1,0 +1,1 @@
+"""`export`'s options, inputs and launcher."""

@@ -1,0 +1,108 @@
+"""The files that an export reads, and what the outputs among its inputs tell of their pages."""
+
+import logging
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from edusieve.models.errors import EdusieveError
+from edusieve.pipelines.running.options import LaunchOptions
+from edusieve.transforms.engine.recipe import flag
+from edusieve.transforms.inputs import listing, storage
+from edusieve.transforms.inputs.finding import globs
+from edusieve.transforms.inputs.formats import InputFile
+from edusieve.transforms.state.output import MANIFEST, Output
+
+log = logging.getLogger(__name__)
+
+_SHARD = re.compile(r"(.*)/data/[^/]+/(\d+/)?[^/]+")
+# The settings that a card may show. Others, such as block lists, are the maker's own affair.
+_TOLD = "languages rules where dedup dedup_within threshold min_score keep top top_tokens by per"
+_TOLD += " split repeat"
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str  # of its folder or file, without the path
+    files: list[InputFile]
+    outputs: list[Output]  # of which those files are shards
+
+    @classmethod
+    def at(cls, given: str, options: LaunchOptions, output: Output, text_column: str) -> Self:
+        pattern = listing.absolute(given)
+        place = storage.canonical(globs.root(pattern) if "*" in pattern else pattern)
+        whole = Output(place.removesuffix("/data"))
+        if whole.url == output.url:
+            raise EdusieveError(f"{given} is the --output itself. Use a new --output.")
+        shards = None if "*" in pattern else _shards_of(whole)
+        left_out: dict[str, str] = {}
+        files = shards != [] and listing.list_inputs(
+            [whole / "data" if shards else pattern],
+            exclude=options.exclude,
+            output=output.url,
+            text_column=text_column,
+            left_out=left_out.__setitem__,
+        )
+        urls = [file.url for file in files or []]
+        if missing := {whole / name for name in shards or []} - {*urls, *left_out}:
+            raise EdusieveError(f"{min(missing)} is missing. Run the command that made it again.")
+        if left_out:
+            url, why = min(left_out.items())
+            log.info("Left out of %s: %s, such as %s (%s).", given, len(left_out), url, why)
+        outputs = [one for one in _holders(urls) if one != whole and _shards_of(one) is not None]
+        outputs += [whole] * (shards is not None)
+        named = _holders([f"{place}/file"])[:1] if outputs else []  # as in `edu/data/DUMP`
+        name = (named[0] if named else whole).url.rpartition("/")[2]
+        return cls(name, files or [], outputs)
+
+    def steps(self) -> Iterator[dict[str, Any]]:
+        """What edusieve did to its pages. An output further back may have grown since."""
+        for output in self.outputs:
+            manifest = output.read_json(MANIFEST)
+            for earlier in _holders(one["path"] for one in manifest.get("inputs", [])):
+                yield from _step(earlier, None)
+            yield from _step(output, manifest["pages"])
+
+
+def _holders(urls: Iterable[str]) -> list[Output]:
+    """The folders that may be outputs with these files as shards."""
+    roots = {found[1] for url in urls if (found := _SHARD.fullmatch(url))}
+    return list(map(Output, sorted(roots)))
+
+
+def _shards_of(folder: Output) -> list[str] | None:
+    """None if it is no output. One that is not complete is refused."""
+    manifest: Any = None
+    claimed = None
+    with suppress(OSError, EdusieveError):  # It may be a file, or beyond the user's access.
+        claimed, manifest = folder.read(storage.CLAIM), folder.read_json(MANIFEST)
+    is_ours = isinstance(manifest, dict) and {"complete", "last_run", "shards"} <= manifest.keys()
+    if is_ours and manifest["complete"]:
+        return [shard["path"] for shard in manifest["shards"]]
+    if is_ours or claimed:
+        raise EdusieveError(
+            f"The input {folder.url} is not complete. Finish it, then run this again: "
+            f"`edusieve status {shlex.quote(folder.url)}` tells what is left."
+        )
+    return None
+
+
+def _step(output: Output, pages: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    with suppress(OSError):
+        if record := output.record():
+            settings, words = record["settings"], []
+            for model in record["models"]:
+                name = model["model"] if model["model"].count("/") < 2 else _end(model["model"])
+                words += ["--model", f"{model['name']}={name}" if model["name"] else name]
+            for name in (one for one in _TOLD.split() if settings.get(one) is not None):
+                values = settings[name] if isinstance(settings[name], list) else [settings[name]]
+                words += [flag(name.replace("languages", "language")), *map(str, values)]
+            words += [f"--stage={one.partition('@')[0]}" for one in settings.get("stages") or []]
+            yield {"command": record["command"], "options": shlex.join(words), "pages": pages}
+
+
+def _end(path: str) -> str:
+    return path.rpartition("/")[2]

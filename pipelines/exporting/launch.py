@@ -1,0 +1,116 @@
+"""Check everything, claim the output, and run `export`'s phases."""
+
+import logging
+import uuid
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from edusieve.models.errors import EdusieveError
+from edusieve.pipelines.cli import console
+from edusieve.pipelines.exporting.inputs import Input
+from edusieve.pipelines.exporting.job import make_job
+from edusieve.pipelines.exporting.options import ExportOptions
+from edusieve.pipelines.runners.runner import Runner
+from edusieve.pipelines.running import display, machine
+from edusieve.transforms.engine import pool
+from edusieve.transforms.exporting import manifest
+from edusieve.transforms.exporting.job import WORK, Export
+from edusieve.transforms.exporting.phases import phases_of
+from edusieve.transforms.exporting.tokenizer import Tokenizer
+from edusieve.transforms.inputs import storage
+from edusieve.transforms.state.claim import claim, locked
+from edusieve.transforms.state.ledger import LEDGER, Ledger
+from edusieve.transforms.state.output import Output, Record
+
+log = logging.getLogger(__name__)
+
+
+def launch(options: ExportOptions, runner: Runner) -> int:
+    run, asked = options.run, options.recipe()
+    output = Output(storage.canonical(run.output), uuid.uuid4().hex[:12])
+    record = output.record() if claim(output, storage.CLAIM) else None
+    if record and record["command"] != "export":
+        raise EdusieveError(
+            f"{output.url} is an output of `{record['command']}`. Use a new --output."
+        )
+    before, ledger = output.read(LEDGER), Ledger(output)
+    tokenizer, definition = Tokenizer.find(asked.tokenizer) if asked.tokenizer else (None, b"")
+    inputs = [Input.at(given, run, output, asked.text_column) for given in run.input]
+    export, files = make_job(options, inputs, tokenizer, output)
+    _check_output(export, ledger, record)
+    current = manifest.is_current(export, ledger)
+    if run.dry_run:
+        size = sum(entry.file.size for entry, _ in files.values())
+        state = "are exported already" if current else "to export"
+        print(f"{len(files):,} files of {size / 1e9:,.3f} GB {state}. Nothing was written.")
+        return 0
+
+    with locked(output):
+        if (output.record(), output.read(LEDGER)) != (record, before):
+            raise EdusieveError(f"Another run has just written to {output.url}. Run this again.")
+        made = {"command": "export", "settings": export.about["settings"], "inputs": export.inputs}
+        output.claim(made | {"started": export.started, "runs_locally": runner.local})
+        if current:
+            log.info("Nothing new to do.")
+            if runner.needs_a_job:
+                runner.run(None, wait=False)
+            return _summary(output, manifest.publish(export, ledger))
+        # What a stopped run learnt of a file holds while the file's id does.
+        known = {key: replace(one, error=None) for key, one in ledger.entries.items()}
+        ledger.entries = {key: known.get(key, entry) for key, (entry, _) in files.items()}
+        ledger.notes["sources"] = {key: source for key, (_, source) in files.items()}
+        ledger.notes.pop("exported", None)
+        manifest.publish(export, ledger, ended=False)
+        ledger.save()
+        if tokenizer:
+            output.write(f"{WORK}/{tokenizer.fingerprint}", definition)
+        with pool.using(machine.core_pool(ledger, run.workers) if runner.local else pool.Pool()):
+            del ledger, known, files, inputs  # The job reads its own, and a dump's are large.
+            build = partial(_build, export=export)
+            written = display.follow(output, runner, build, wait=not run.no_wait)
+        return _summary(output, written) if written else 0
+
+
+def _check_output(export: Export, ledger: Ledger, record: Record | None) -> None:
+    url, owned = export.output.url, set(ledger.notes.get("owned", []))
+    if strangers := [name for name in ledger.sizes.keys() - owned if "/." not in name]:
+        raise EdusieveError(
+            f"edusieve did not write {url}/{min(strangers)}, and readers would take it for "
+            "a shard. Move it away, or use a new --output."
+        )
+    if not (record and owned):
+        return
+    if made := export.recipe.differences(record["settings"]):
+        raise EdusieveError(f"{url} was made with {made}. Pass the same, or use a new --output.")
+    if set(record["inputs"]).isdisjoint(export.inputs):
+        raise EdusieveError(
+            f"{url} is an export of {', '.join(record['inputs'][:5])}, which this would replace. "
+            "Use a new --output, or delete that one."
+        )
+
+
+def _build(pipeline: Any, export: Export) -> None:
+    from edusieve.transforms.engine import graph  # Beam takes seconds to import.
+
+    graph.build(pipeline, phases_of(export))
+
+
+def _summary(output: Output, written: dict[str, Any]) -> int:
+    if written["problems"]:
+        return display.show_problems(output, written["problems"])
+    pages = written["pages"]
+    print(f"Exported {pages['kept']:,} of {pages['read']:,} pages as {pages['written']:,} rows.")
+    if dropped := [f"{count:,} {reason}" for reason, count in pages["dropped"].items()]:
+        print(f"Dropped: {', '.join(dropped)}.")
+    for name, amounts in list(written["folders"].items())[:20]:
+        print(f"  {name}: {', '.join(f'{count:,} {unit}' for unit, count in amounts.items())}")
+    for split in written["settings"].get("split", []):
+        if split.partition("=")[0] not in written["folders"]:
+            log.warning("No page fell in the split %s, so it has no folder.", split)
+    if names := written["stored_as_text"]:
+        print(f"Stored as text, since types clash: {console.printable(', '.join(names))[:300]}.")
+    if written["last_run"]["card_kept"]:
+        log.warning("README.md was edited, so it is left as it is. Delete it to get a new one.")
+    print(f"Shards: {output / 'data'}\nCard: {output / manifest.CARD}")
+    return 0

@@ -1,0 +1,1 @@
+"""Lay chosen pages out for a hub or a trainer."""

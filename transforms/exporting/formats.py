@@ -1,0 +1,134 @@
+"""What a shard can be. A format encodes pages as they are read, and later writes them in order."""
+
+import base64
+import gzip
+import struct
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from edusieve.models.parallel import batched
+from edusieve.transforms.exporting.tokenizer import Encoder, Tokenizer
+from edusieve.transforms.inputs import schemas
+from edusieve.transforms.inputs.storage import Folder
+
+Encode = Callable[[pa.Table], pa.Table]
+_ROW_GROUP_BYTES = 4 << 20  # About a thousand pages, as in FineWeb-Edu.
+
+
+class Format(ABC):
+    endings: tuple[str, ...]  # of a shard's files, of which the first holds the pages
+    compressed = True
+
+    def encoder(self, work: Folder) -> Encode:
+        return lambda table: table
+
+    @abstractmethod
+    def write(self, tables: Iterator[pa.Table], *paths: Path) -> dict[str, int]:
+        """Write a file for each ending, and count its `rows` and any `tokens`."""
+
+
+class Parquet(Format):
+    endings = (".parquet",)
+
+    def write(self, tables: Iterator[pa.Table], *paths: Path) -> dict[str, int]:
+        sized = ((table, table.nbytes) for table in tables)
+        groups = map(pa.concat_tables, batched(sized, sys.maxsize, _ROW_GROUP_BYTES))
+        first = next(groups)
+        options = {"compression": "zstd", "write_page_checksum": True}
+        with pq.ParquetWriter(paths[0], schemas.bare(first.schema), **options) as writer:
+            writer.write_table(first)
+            for group in groups:
+                writer.write_table(group)
+        return {"rows": pq.read_metadata(paths[0]).num_rows}
+
+
+class JsonLines(Format):
+    endings = (".jsonl.gz",)
+
+    def encoder(self, work: Folder) -> Encode:
+        def encode(table: pa.Table) -> pa.Table:
+            lines = [orjson.dumps(row, _as_text) + b"\n" for row in table.to_pylist()]
+            return pa.table({"line": pa.array(lines, pa.binary())})
+
+        return encode
+
+    def write(self, tables: Iterator[pa.Table], *paths: Path) -> dict[str, int]:
+        rows = 0
+        with paths[0].open("wb") as raw, gzip.GzipFile("", "wb", 4, raw, mtime=0) as file:
+            for table in tables:
+                file.write(b"".join(table["line"].to_pylist()))
+                rows += len(table)
+        return {"rows": rows}
+
+
+def _as_text(value: object) -> str:
+    """For the values that JSON has no type for."""
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+@dataclass(frozen=True)
+class Tokens(Format):
+    """All pages' tokens end to end, and an index of where the pages lie."""
+
+    tokenizer: Tokenizer
+    compressed = False
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype: ...
+
+    @abstractmethod
+    def write_index(self, lengths: np.ndarray, *paths: Path) -> None: ...
+
+    def encoder(self, work: Folder) -> Encode:
+        encoder = Encoder(self.tokenizer, work)
+        return lambda table: pa.table({"tokens": encoder(table[0].to_pylist(), self.dtype)})
+
+    def write(self, tables: Iterator[pa.Table], *paths: Path) -> dict[str, int]:
+        found = []
+        with paths[0].open("wb") as file:
+            for table in tables:
+                pages = table["tokens"].combine_chunks()
+                file.write(pages.flatten().to_numpy().data)
+                found.append(pages.value_lengths().to_numpy())
+        lengths = np.concatenate(found, dtype=np.int64)
+        self.write_index(lengths, *paths[1:])
+        return {"rows": len(lengths), "tokens": int(lengths.sum())}
+
+
+class Megatron(Tokens):
+    endings = (".bin", ".idx")
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("<u2" if self.tokenizer.size < 65_500 else "<i4")
+
+    def write_index(self, lengths: np.ndarray, *paths: Path) -> None:
+        count, width = len(lengths), self.dtype.itemsize
+        with paths[0].open("wb") as file:
+            type_code = 8 if width == 2 else 4
+            file.write(struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, type_code, count, count + 1))
+            file.write(lengths.astype("<i4").data)
+            file.write(((lengths.cumsum() - lengths) * width).astype("<i8").data)
+            file.write(np.arange(count + 1, dtype="<i8").data)
+
+
+class Nanotron(Tokens):
+    endings = (".ds", ".ds.index", ".ds.metadata")
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("<u2" if self.tokenizer.size <= 65_536 else "<u4")
+
+    def write_index(self, lengths: np.ndarray, *paths: Path) -> None:
+        paths[0].write_bytes(lengths.cumsum().astype("<u8").tobytes())
+        tokens = lengths.sum()
+        paths[1].write_text(f"{self.tokenizer.name}|{self.dtype.itemsize}\n{tokens}\n{tokens:,} T")

@@ -1,0 +1,105 @@
+"""What `export` hands to its phases, and where each page goes."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from edusieve.models.errors import RuleError
+from edusieve.transforms.engine.batch import Batch, Pages
+from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.exporting.formats import Format
+from edusieve.transforms.exporting.recipe import ExportRecipe
+from edusieve.transforms.inputs.formats.base import dump_column
+from edusieve.transforms.inputs.pages import text_hashes
+from edusieve.transforms.sql.expressions import Expression
+from edusieve.transforms.state.output import Output
+from edusieve.transforms.state.reconcile import dump_folder
+
+TRAIN = "train"
+WORK = "_state/export"  # It holds pages and paths, so a finished export has none.
+NOT_SAMPLED = "not_sampled"
+# Columns that `--repeat` alone sees.
+INPUT_COLUMNS = pa.schema({"input": pa.string(), "input_number": pa.int64()})
+_MOST_COPIES = 1000
+
+
+@dataclass(frozen=True)
+class Export:
+    """It travels to every worker, so it holds no list of files."""
+
+    recipe: ExportRecipe
+    output: Output
+    stages: tuple[Stage, ...]  # They drop pages as those are read.
+    repeat: Expression | None
+    format: Format
+    inputs: list[str]  # their names, in the order given
+    made_from: str  # a digest of all that decides the shards
+    about: dict[str, Any]  # for the manifest and the card, so with no path
+    started: float = field(default_factory=time.time)
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        reasons: dict[str, str] = {}
+        for own in (stage.reasons for stage in self.stages):
+            reasons |= own if isinstance(own, dict) else {one: one for one in own}
+        return reasons | {NOT_SAMPLED: "Left out by --repeat"}
+
+    def reads(self, column: str) -> bool:
+        """Whether an input column is needed to place a page."""
+        readers: list[Any] = [*self.stages, *filter(None, [self.repeat])]
+        own = (self.recipe.text_column, "id", "dump")
+        return column in own or any(reader.reads(column) for reader in readers)
+
+    def place(self, batch: Batch, source: int, counts: Counter[str]) -> tuple[np.ndarray, ...]:
+        """Each page's folder, and how often it is written there. `source` counts the inputs."""
+        for stage in self.stages:
+            if pages := Pages(batch, pa.schema([])):
+                stage(pages)
+        folders, copies = self._folders(batch), batch.kept.astype(np.int64)
+        training = batch.kept & (self.recipe.by_dump or folders == TRAIN)
+        if self.repeat and training.any():
+            copies[training] = self._copies(batch, np.flatnonzero(training), source)
+            batch.drop(np.where(copies, "", NOT_SAMPLED))
+        counts.update(reason or "kept" for reason in batch.reasons)
+        counts["written"] += int(copies.sum())
+        return folders, copies
+
+    def _folders(self, batch: Batch) -> np.ndarray:
+        if self.recipe.by_dump:
+            dumps = dump_column(batch.table).to_pylist()
+            names = {dump: dump_folder(dump) for dump in set(dumps)}
+            return np.array([names[dump] for dump in dumps], object)
+        shares = self.recipe.shares
+        places = _fractions(batch.text_hash) if shares else np.zeros(len(batch.texts))
+        splits = np.cumsum(list(shares.values())).searchsorted(places, "right")
+        return np.array([*shares, TRAIN], object)[splits]
+
+    def _copies(self, batch: Batch, rows: np.ndarray, source: int) -> np.ndarray:
+        assert self.repeat
+        own = dict(zip(INPUT_COLUMNS.names, (self.inputs[source], source + 1), strict=True))
+        table = batch.table.select([one for one in batch.table.column_names if one not in own])
+        for name, value in own.items():
+            table = table.append_column(name, pa.repeat(value, len(table)))
+        wanted = np.asarray(self.repeat(table))[rows]
+        if len(wrong := wanted[~((wanted >= 0) & (wanted <= _MOST_COPIES))]):
+            raise RuleError(
+                f"has a page for which --repeat gives {wrong[0]:g}. ".replace("nan", "null")
+                + f"It must give 0 to {_MOST_COPIES} for every page: use ELSE or coalesce()."
+            )
+        if (wanted % 1).any():
+            draws = text_hashes([f"{self.recipe.seed} {page}" for page in batch.page_hash[rows]])
+            wanted = np.floor(wanted) + (_fractions(draws) < wanted % 1)
+        return wanted
+
+    def random(self, *purpose: object) -> np.random.RandomState:
+        """NumPy keeps this generator's numbers the same in all of its versions."""
+        return np.random.RandomState(text_hashes([repr((self.recipe.seed, purpose))]).view("<u4"))
+
+
+def _fractions(hashes: np.ndarray) -> np.ndarray:
+    """Evenly spread from 0 to just under 1."""
+    return (hashes >> 11) / 2**53

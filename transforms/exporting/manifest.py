@@ -1,0 +1,126 @@
+"""An export's manifest and card. Once it is complete, no file in its folder names a path."""
+
+import json
+import shutil
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+import pyarrow as pa
+import yaml
+
+from edusieve.models.errors import EdusieveError
+from edusieve.models.urls import is_local
+from edusieve.transforms.exporting.formats import Tokens
+from edusieve.transforms.exporting.job import TRAIN, WORK, Export
+from edusieve.transforms.inputs import schemas
+from edusieve.transforms.inputs.storage import SCRATCH, digest
+from edusieve.transforms.outputs.render import render
+from edusieve.transforms.state.ledger import Ledger
+from edusieve.transforms.state.output import FORMAT, MANIFEST, Output
+from edusieve.version import __version__
+
+Json = dict[str, Any]
+CARD = "README.md"
+_SEAL = "<!-- edusieve renews this card until it is edited: {} -->\n"
+_UNWRITTEN: Json = {"pages": {"read": 0, "kept": 0, "dropped": {}, "written": 0}, "shards": []}
+
+
+def problems(ledger: Ledger) -> list[str]:
+    return sorted({entry.error for entry in ledger.entries.values() if entry.error})
+
+
+def is_there(shard: Json | None, sizes: dict[str, int]) -> bool:
+    return shard is not None and shard["files"].items() <= sizes.items()
+
+
+def is_current(export: Export, ledger: Ledger) -> bool:
+    exported = ledger.notes.get("exported")
+    if not exported or ledger.notes["owned_from"] != export.made_from:
+        return False
+    return all(is_there(shard, ledger.sizes) for shard in exported["shards"])
+
+
+def remove_shards(output: Output, names: list[str]) -> None:
+    for name in names:
+        output.remove(name)
+    for folder in [*{"/".join(name.split("/")[:2]) for name in names}, "data"]:
+        output.prune(folder)
+
+
+def conclude(export: Export, ledger: Ledger, shards: list[Json], columns: pa.Schema) -> None:
+    """Check the shards against the inputs' own row counts, and then forget the inputs."""
+    dropped = Counter(ledger.notes["pages"])
+    kept, written = dropped.pop("kept", 0), dropped.pop("written", 0)
+    read, rows = sum(one.rows for one in ledger.entries.values()), sum(s["rows"] for s in shards)
+    if (read, written) != (kept + dropped.total(), rows):
+        raise EdusieveError(
+            f"{kept + dropped.total():,} of {read:,} pages were read, and {rows:,} of {written:,} "
+            f"rows written. Delete {export.output / WORK}, and run this again."
+        )
+    folders: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for shard in shards:
+        amounts = {name: shard[name] for name in ("rows", "tokens", "bytes") if name in shard}
+        folders[shard["path"].split("/")[1]].update(amounts, shards=1)
+    exported = {
+        "pages": {"read": read, "kept": kept, "dropped": dict(dropped), "written": written},
+        "input_files": len(ledger.entries),
+        "folders": folders,
+        "stored_as_text": schemas.stored_as_text(columns),
+        "columns": [{"name": one.name, "type": str(one.type)} for one in schemas.bare(columns)],
+        "shards": shards,
+    }
+    owned = [name for shard in shards for name in shard["files"]]
+    ledger.notes = {"owned": owned, "owned_from": export.made_from, "exported": exported}
+    ledger.entries.clear()
+
+
+def publish(export: Export, ledger: Ledger, *, ended: bool = True) -> Json:
+    output, exported = export.output, ledger.notes.get("exported")
+    output.check_claim()
+    for folder in (WORK, SCRATCH) if exported else ():  # A killed worker leaves pages in SCRATCH.
+        if is_local(output.url):
+            shutil.rmtree(output / folder, ignore_errors=True)
+        for name in output.sizes(folder):
+            output.remove(name)
+    manifest = {"format_version": FORMAT, "complete": bool(exported), "problems": problems(ledger)}
+    manifest |= export.about | (exported or _UNWRITTEN)
+    last = {"id": output.run, "seconds": round(time.time() - export.started, 1)}
+    manifest["last_run"] = (last if ended else {}) | {
+        "card_kept": not _write_card(export, manifest)
+    }
+    output.write(MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+    return manifest
+
+
+def _write_card(export: Export, manifest: Json) -> bool:
+    """Unless the user has edited it, which its last line tells."""
+    old = (export.output.read(CARD) or b"").decode(errors="replace")
+    if old and old != _sealed(old.rpartition("<!--")[0]):
+        return False
+    facts = {"manifest": manifest, "header": _header(export, manifest), "version": __version__}
+    card = _sealed(render("export.md", facts | {"export": export}).decode() + "\n")
+    if card != old:
+        export.output.write(CARD, card.encode())
+    return True
+
+
+def _sealed(card: str) -> str:
+    return card + _SEAL.format(digest(card))
+
+
+def _header(export: Export, manifest: Json) -> str:
+    header: Json = {"license": manifest["license"]} if manifest["license"] else {}
+    header |= {"task_categories": ["text-generation"], "tags": ["edusieve"]}
+    if manifest["shards"] and not isinstance(export.format, Tokens):
+        ending = export.format.endings[0]
+        paths = {folder: f"data/{folder}/**/*{ending}" for folder in manifest["folders"]}
+        configs = {"default": paths}
+        if export.recipe.by_dump:
+            configs = {folder: {TRAIN: path} for folder, path in paths.items()}
+            configs["default"] = {TRAIN: f"data/**/*{ending}"}
+        header["configs"] = [
+            {"config_name": name, "data_files": [{"split": k, "path": v} for k, v in own.items()]}
+            for name, own in sorted(configs.items(), key=lambda config: config[0] != "default")
+        ]
+    return yaml.safe_dump(header, sort_keys=False)
