@@ -1,6 +1,8 @@
 """The files that an export reads, and what the outputs among its inputs tell of their pages."""
 
+import glob
 import logging
+import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -12,7 +14,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.running.options import LaunchOptions
 from edusieve.transforms.engine.recipe import flag
 from edusieve.transforms.inputs import listing, storage
-from edusieve.transforms.inputs.finding import globs
+from edusieve.transforms.inputs.finding.walking import fixed_part
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.state.output import MANIFEST, Output
 
@@ -32,31 +34,35 @@ class Input:
 
     @classmethod
     def at(cls, given: str, options: LaunchOptions, output: Output, text_column: str) -> Self:
-        pattern = listing.absolute(given)
-        place = storage.canonical(globs.root(pattern) if "*" in pattern else pattern)
-        whole = Output(place.removesuffix("/data"))
-        if whole.url == output.url:
+        pattern = listing.absolute(given).rstrip("/")
+        is_glob = glob.has_magic(pattern) and not os.path.exists(pattern)
+        place = (fixed_part(pattern) if is_glob else pattern).removesuffix("/data")
+        if (whole := Output(storage.canonical(place))).url == output.url and not is_glob:
             raise EdusieveError(f"{given} is the --output itself. Use a new --output.")
-        shards = None if "*" in pattern else _shards_of(whole)
-        left_out: dict[str, str] = {}
-        files = shards != [] and listing.list_inputs(
-            [whole / "data" if shards else pattern],
+        if (shards := None if is_glob else _shards_of(whole)) == []:
+            return cls(_end(place), [], [whole])
+        pattern, left_out = (
+            storage.canonical(whole / "data") if shards else pattern,
+            dict[str, str](),
+        )
+        files = listing.list_inputs(
+            [pattern],
             exclude=options.exclude,
             output=output.url,
             text_column=text_column,
             left_out=left_out.__setitem__,
         )
-        urls = [file.url for file in files or []]
-        if missing := {whole / name for name in shards or []} - {*urls, *left_out}:
-            raise EdusieveError(f"{min(missing)} is missing. Run the command that made it again.")
+        urls = [file.url for file in files]
+        if lost := {pattern + one.removeprefix("data") for one in shards or []} - {
+            *urls,
+            *left_out,
+        }:
+            raise EdusieveError(f"{min(lost)} is missing. Run the command that made it again.")
         if left_out:
             url, why = min(left_out.items())
             log.info("Left out of %s: %s, such as %s (%s).", given, len(left_out), url, why)
-        outputs = [one for one in _holders(urls) if one != whole and _shards_of(one) is not None]
-        outputs += [whole] * (shards is not None)
-        named = _holders([f"{place}/file"])[:1] if outputs else []  # as in `edu/data/DUMP`
-        name = (named[0] if named else whole).url.rpartition("/")[2]
-        return cls(name, files or [], outputs)
+        outputs = [whole] if shards else [one for one in _holders(urls) if _shards_of(one)]
+        return cls(_end(place), files, outputs)
 
     def steps(self) -> Iterator[dict[str, Any]]:
         """What edusieve did to its pages. An output further back may have grown since."""
@@ -95,7 +101,7 @@ def _step(output: Output, pages: dict[str, Any] | None) -> Iterator[dict[str, An
         if record := output.record():
             settings, words = record["settings"], []
             for model in record["models"]:
-                name = model["model"] if model["model"].count("/") < 2 else _end(model["model"])
+                name = re.sub(r"^(/|.*://)(.*/)?", "", model["model"])  # Of a path, only its end.
                 words += ["--model", f"{model['name']}={name}" if model["name"] else name]
             for name in (one for one in _TOLD.split() if settings.get(one) is not None):
                 values = settings[name] if isinstance(settings[name], list) else [settings[name]]

@@ -47,9 +47,9 @@ def make_job(
     files: dict[str, tuple[Entry, int]] = {}
     for source, one in enumerate(inputs):
         for file in one.files:
-            entry = Entry("", "", file, listed=True)
+            entry = Entry("", "", file)
             made_from = digest(file.url, file.stamp, how, [s.fingerprint(entry) for s in stages])
-            files.setdefault(canonical(file.url), (replace(entry, id=made_from), source))
+            files.setdefault(canonical(file.url), (Entry(made_from, made_from, file), source))
     found = list(files.values())
     sources = [{"name": one.name, "steps": list(one.steps())} for one in inputs[:_MOST_NAMED]]
     described = asdict(tokenizer) if tokenizer else None

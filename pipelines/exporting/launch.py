@@ -42,8 +42,8 @@ def launch(options: ExportOptions, runner: Runner) -> int:
     current = manifest.is_current(export, ledger)
     if run.dry_run:
         size = sum(entry.file.size for entry, _ in files.values())
-        state = "are exported already" if current else "to export"
-        print(f"{len(files):,} files of {size / 1e9:,.3f} GB {state}. Nothing was written.")
+        state = "already exported" if current else "all to export"
+        print(f"{len(files):,} files, {size / 1e6:,.1f} MB: {state}. Nothing was written.")
         return 0
 
     with locked(output):
@@ -104,7 +104,7 @@ def _summary(output: Output, written: dict[str, Any]) -> int:
     if dropped := [f"{count:,} {reason}" for reason, count in pages["dropped"].items()]:
         print(f"Dropped: {', '.join(dropped)}.")
     for name, amounts in list(written["folders"].items())[:20]:
-        print(f"  {name}: {', '.join(f'{count:,} {unit}' for unit, count in amounts.items())}")
+        print(f"  {name}: {', '.join(f'{unit} {count:,}' for unit, count in amounts.items())}")
     for split in written["settings"].get("split", []):
         if split.partition("=")[0] not in written["folders"]:
             log.warning("No page fell in the split %s, so it has no folder.", split)

@@ -1,4 +1,4 @@
-"""`curate` and `prepare` from the installed wheel, on a JobManager and two TaskManagers."""
+"""The commands from the installed wheel, on a JobManager and two TaskManagers."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from google.protobuf import json_format
 from edusieve.transforms.stages.cleaning import tokens
 from tests.cluster.flink import wait_for
 from tests.crawls import articles, response, save_warc
+from tests.exporting import gpt2_pages, megatron_pages
 from tests.pipelines.preparing.test_crawl import NAME, make_mirror
 from tests.support import fineweb, save, texts, tiny_classifier
 
@@ -255,3 +256,23 @@ def test_a_crawl_is_prepared_by_its_name(tmp_path, installed, cluster, job_serve
     run = Run(tmp_path, installed, *flags, enter=cluster.enter, command="prepare")
     assert run.start().finish() == 0
     assert run.manifest["complete"] and run.manifest["pages"]["kept"] == 18
+
+
+def test_export_gives_the_direct_runners_files(tmp_path, installed, cluster, job_server):
+    for seed in range(600):  # These make two tasks.
+        save(fineweb(3, seed), tmp_path / f"pages/{seed}.parquet")
+    (tokenizer := tmp_path / "gpt2").mkdir()  # The cluster has no network.
+    (tokenizer / "tokenizer.json").write_bytes(tokens.vocabulary_file().read_bytes())
+    (tokenizer / "config.json").write_text('{"eos_token_id": 50256}')
+    flags = [f"--input={tmp_path / 'pages'}", "--shuffle", "--split=validation=5%"]
+    flags += ["--format=megatron", f"--tokenizer={tokenizer}", "--shard-size=20kB"]
+    (tmp_path / "direct").mkdir()
+    direct = Run(tmp_path / "direct", installed, *flags, command="export")
+    cluster.top_up()
+    flags += ["--config=run_configs/flink.yaml", f"--flink_job_server_jar={job_server}"]
+    run = Run(tmp_path, installed, *flags, enter=cluster.enter, command="export")
+    assert direct.start().finish() == run.start().finish() == 0
+    assert run.manifest | {"last_run": None} == direct.manifest | {"last_run": None}  # With hashes.
+    expected = gpt2_pages(text for seed in range(600) for text in texts(3, seed))
+    assert sorted(megatron_pages(run.output)) == sorted(expected)
+    assert metrics(cluster)["pages_read"] == 1800 and not (run.output / "_state/export").exists()

@@ -16,7 +16,6 @@ import pyarrow.parquet as pq
 
 from edusieve.models.parallel import batched
 from edusieve.transforms.exporting.tokenizer import Encoder, Tokenizer
-from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.storage import Folder
 
 Encode = Callable[[pa.Table], pa.Table]
@@ -43,7 +42,7 @@ class Parquet(Format):
         groups = map(pa.concat_tables, batched(sized, sys.maxsize, _ROW_GROUP_BYTES))
         first = next(groups)
         options = {"compression": "zstd", "write_page_checksum": True}
-        with pq.ParquetWriter(paths[0], schemas.bare(first.schema), **options) as writer:
+        with pq.ParquetWriter(paths[0], first.schema, **options) as writer:
             writer.write_table(first)
             for group in groups:
                 writer.write_table(group)

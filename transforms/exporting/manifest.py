@@ -17,7 +17,7 @@ from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.storage import SCRATCH, digest
 from edusieve.transforms.outputs.render import render
 from edusieve.transforms.state.ledger import Ledger
-from edusieve.transforms.state.output import FORMAT, MANIFEST, Output
+from edusieve.transforms.state.output import FORMAT, MANIFEST, THIS_RUN, Output
 from edusieve.version import __version__
 
 Json = dict[str, Any]
@@ -78,7 +78,8 @@ def conclude(export: Export, ledger: Ledger, shards: list[Json], columns: pa.Sch
 def publish(export: Export, ledger: Ledger, *, ended: bool = True) -> Json:
     output, exported = export.output, ledger.notes.get("exported")
     output.check_claim()
-    for folder in (WORK, SCRATCH) if exported else ():  # A killed worker leaves pages in SCRATCH.
+    # A killed worker leaves pages in SCRATCH.
+    for folder in (WORK, SCRATCH, THIS_RUN) if exported else ():
         if is_local(output.url):
             shutil.rmtree(output / folder, ignore_errors=True)
         for name in output.sizes(folder):

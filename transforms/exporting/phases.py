@@ -189,7 +189,7 @@ class ReadPages(_ExportPhase):
             for start, stop in pairwise([*entry.task_starts, entry.rows]) if entry.rows else ():
                 piece = _Piece(brief, ledger.notes["sources"][entry.id], start, stop)
                 pieces.append((piece, entry.file.size * (stop - start) // entry.rows))
-        columns = schemas.encode(_columns(export, ledger))
+        columns = schemas.encode(schemas.bare(_columns(export, ledger)))
         for number, own in enumerate(batched(pieces, _TASK_FILES, _TASK_BYTES)):
             made_from = [(one.entry.id, export.inputs[one.source], *one[1:]) for one in own]
             file = f"{WORK}/{digest(number, made_from, columns)}"

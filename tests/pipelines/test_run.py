@@ -1,0 +1,125 @@
+"""`edusieve run`, and `status` of a job."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from edusieve.pipelines import run, status
+from edusieve.transforms.exporting.tokenizer import Tokenizer
+from edusieve.transforms.stages.cleaning import tokens
+from tests.curating import ROOT
+from tests.exporting import GPT2, gpt2_pages, megatron_pages
+from tests.models.classifiers.test_fasttext import train
+from tests.pipelines.preparing.test_crawl import NAME, PAGES, fetched, make_mirror, serving
+from tests.support import fineweb, save
+
+DIES_AT_A_SECOND_SHARD = """
+import os, signal, sys
+from edusieve.pipelines import run
+from edusieve.transforms.inputs.storage import Folder
+
+commit, shards = Folder.commit, []
+
+def dying(folder, finished, name):
+    if folder.url.endswith(sys.argv[1]) and name.startswith("data/") and name[-4:] != ".idx":
+        shards.append(name)
+        if len(shards) == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+    commit(folder, finished, name)
+
+Folder.commit = dying
+run.main(sys.argv[2:])
+"""
+
+
+def job_file(space, **steps):
+    (path := space.folder / "job.yaml").write_text(yaml.dump({"output": str(space.output)} | steps))
+    return str(path)
+
+
+def states(capsys, *flags):
+    capsys.readouterr()
+    assert status.main([*flags, "--json"]) == 0
+    said = json.loads(capsys.readouterr().out)
+    return [step["state"] for step in (said, *said["steps"])]
+
+
+def test_a_crawl_becomes_megatron_files_through_a_kill_in_each_step(space, capsys, monkeypatch):
+    paths, model = make_mirror(space.input, 4), train(space.folder / "model.bin")
+    tokens.vocabulary_file(), Tokenizer.find(GPT2), gpt2_pages(["These fill the hub's cache."])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    export = {"format": "megatron", "tokenizer": GPT2, "shuffle": True, "shard_size": "2kB"}
+    with serving(space.input) as gate:
+        job = job_file(
+            space,
+            workers=1,
+            prepare={"crawl": NAME, "crawl_root": gate.url, "rules": "none"},
+            curate={"model": str(model), "keep": "probs.hq >= 0"},
+            export=export | {"repeat": "2 + 0 * probs.hq"},
+        )
+        assert run.main([job, "--dry-run"]) == 0 and not space.output.exists()
+        assert capsys.readouterr().out.count("Its options are sound") == 2
+        for done, step in enumerate(["prepare", "curate", "export"]):
+            command = [sys.executable, "-c", DIES_AT_A_SECOND_SHARD, step, job]
+            offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+            assert subprocess.run(command, cwd=ROOT, env=offline).returncode == -signal.SIGKILL
+            later = ["waiting"] * (2 - done)
+            assert states(capsys, job) == ["stopped", *["complete"] * done, "stopped", *later]
+        assert run.main([job]) == 0
+        assert fetched(gate).total() <= len(paths) + 1
+        assert states(capsys, job) == ["complete"] * 4
+        assert run.main([job, "--dry-run"]) == 0 and "already exported" in capsys.readouterr().out
+        assert run.main([job, "--output", str(space.folder / "unbroken")]) == 0
+    texts = pq.read_table(space.output / "prepare/data")["text"].to_pylist()
+    assert len(set(texts)) == PAGES * len(paths)
+    assert sorted(megatron_pages(space.output / "export")) == sorted(2 * gpt2_pages(texts))
+    ours = space.contents(space.output / "export")
+    assert ours == space.contents(space.folder / "unbroken/export")
+
+
+def test_the_shipped_job_takes_flags_for_each_step(space, capsys):
+    make_mirror(space.input, 3)
+    job = ["run_configs/fineweb-edu.yaml", f"--output={space.output}"]
+    flags = ["--crawl-root", space.input, "--files", 2, "--rules=none", "--model", space.model]
+    assert run.main([*job, *map(str, flags), "--keep=true", "--columns", "text", "score"]) == 0
+    assert list(space.shards(space.output / "export")) == [f"{NAME}/000_00000.parquet"]
+    assert space.table(space.output / "export").shape == (2 * PAGES, 2)
+    assert "`prepare` ran with `--language en" in (space.output / "export/README.md").read_text()
+    assert states(capsys, *job) == ["complete"] * 4
+
+
+def test_a_step_that_is_not_complete_stops_the_job(space, capsys):
+    save(fineweb(20), space.input / "a.parquet")
+    job = job_file(space, curate={"input": str(space.input), "model": space.model}, export={})
+    assert run.main([job]) == 0
+    (space.input / "b.parquet").write_bytes(b"PAR1")
+    assert run.main([job]) == 1 and "stopped at curate" in capsys.readouterr().err
+    assert states(capsys, job) == ["incomplete", "incomplete", "waiting"]
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"export": {"shard_size": "2"}}, "In the step export: argument --shard-size"),
+        ({"export": {"shufle": True}}, "did you mean --shuffle"),
+        ({"export": {"repeat": "int_scor"}}, "token_count, score, int_score, input"),
+        ({"export": {"format": "megatron", "tokenizer": "./no"}}, "Cannot use the tokenizer"),
+        ({"curate": {"model": "./no"}}, "In the step curate: ./no is not a folder"),
+        ({"keep": "scor > 1"}, "--keep cannot be used"),
+        ({"exprot": {"shuffle": True}}, "`exprot` is no step"),
+        ({"export": ["shuffle"]}, "indented below it"),
+        ({"output": ""}, "gives prepare no `output`"),
+        ({"no_wait": True}, "only the last"),
+    ],
+)
+def test_every_step_is_checked_before_the_first_starts(space, capsys, change, message):
+    save(fineweb(5), space.input / "a.parquet")
+    steps = {"prepare": {"input": str(space.input)}, "curate": {"model": space.model}, "export": {}}
+    assert run.main([job_file(space, **steps | change)]) == 2
+    assert message in capsys.readouterr().err and not space.output.exists()
