@@ -26,6 +26,7 @@ import pyarrow.parquet as pq
 
 GPT2 = "openai-community/gpt2"
 WORKERS = 2
+ROUNDS = 8  # Later ones are copies: no task of `export` reads so many.
 TOKENS = ["--format=nanotron", f"--tokenizer={GPT2}", "--shuffle"]
 # A process's peak memory starts at its parent's, so a small one stands between.
 MEASURE = """
@@ -57,15 +58,18 @@ def make_pages(source: Path, folder: Path, gigabytes: float) -> None:
     folder.mkdir(parents=True)
     written = 0
     for turn in count():
-        chance = random.Random(turn)
-        new = {word: "".join(chance.sample(word, len(word))) for word in rare if turn}
-        texts = [" ".join(map(new.get, page, page)) for page in pages]
-        for half in (0, 1):
-            table = pa.table({"text": texts[half::2]})
-            table = table.append_column("id", pa.array(map(str, range(len(table)))))
-            path = folder / f"{turn:04}-{half}.parquet"
-            pq.write_table(table, path, row_group_size=1000, compression="zstd")
-            written += table["text"].nbytes
+        paths = [folder / f"{turn:04}-{half}.parquet" for half in (0, 1)]
+        if turn < ROUNDS:
+            chance = random.Random(turn)
+            new = {word: "".join(chance.sample(word, len(word))) for word in rare if turn}
+            texts = pa.array(" ".join(map(new.get, page, page)) for page in pages)
+            table = pa.table({"text": texts, "id": list(map(str, range(len(texts))))})
+        for half, path in enumerate(paths):
+            if turn < ROUNDS:
+                pq.write_table(table[half::2], path, row_group_size=1000, compression="zstd")
+            else:
+                shutil.copy(folder / f"{turn % ROUNDS:04}-{half}.parquet", path)
+        written += texts.nbytes
         if written >= gigabytes * 1e9:
             print(f"{written / 1e9:.2f} GB of text:")
             return

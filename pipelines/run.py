@@ -53,13 +53,14 @@ def main(argv: console.Arguments = None) -> int:
 def _rehearse(steps: list[Step]) -> None:
     """A silent dry run of each step, on an empty file with the columns that it will be given."""
     from edusieve.pipelines.running.dry_run import rehearsing
+    from edusieve.transforms.inputs.listing import absolute
     from edusieve.transforms.inputs.storage import canonical
 
     if len({canonical(step.output) for step in steps}) < len(steps):
         raise EdusieveError("Give each step an `output` of its own.")
     inputs: list[str] = []
     for step in steps:
-        with _naming(step), _silence(), rehearsing(canonical(step.output)) as stand_in:
+        with _naming(step), _silence(), rehearsing(absolute(step.output).rstrip("/")) as stand_in:
             step.run("--dry-run", *inputs)
         inputs = [f"--input={stand_in}"]
 

@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cache
+from typing import Any
 
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.running.options import LaunchOptions
@@ -32,19 +33,29 @@ class Input:
     files: list[InputFile]
     outputs: list[Output]  # of which those files are shards
 
-    @classmethod
-    def at(cls, given: str, options: LaunchOptions, output: Output, text_column: str) -> Self:
-        pattern = listing.absolute(given).rstrip("/")
+    def steps(self) -> Iterator[dict[str, Any]]:
+        """What edusieve did to its pages. An output further back may have grown since."""
+        for output in self.outputs:
+            manifest = output.read_json(MANIFEST)
+            for earlier in _holders(one["path"] for one in manifest.get("inputs", [])):
+                yield from _step(earlier, None)
+            yield from _step(output, manifest["pages"])
+
+
+def find_inputs(options: LaunchOptions, output: Output, text_column: str) -> Iterator[Input]:
+    shards_of = cache(_shards_of)  # A shell may have spelled out all the shards of one output.
+    for given in options.input:
+        pattern, left_out = listing.absolute(given).rstrip("/"), dict[str, str]()
         is_glob = glob.has_magic(pattern) and not os.path.exists(pattern)
         place = (fixed_part(pattern) if is_glob else pattern).removesuffix("/data")
-        if (whole := Output(storage.canonical(place))).url == output.url and not is_glob:
-            raise EdusieveError(f"{given} is the --output itself. Use a new --output.")
-        if (shards := None if is_glob else _shards_of(whole)) == []:
-            return cls(_end(place), [], [whole])
-        pattern, left_out = (
-            storage.canonical(whole / "data") if shards else pattern,
-            dict[str, str](),
-        )
+        whole = Output(storage.canonical(place))
+        shards = None if is_glob or whole.url == output.url else shards_of(whole)
+        if whole.url == output.url or (shards and output.url.startswith(whole / "data/")):
+            raise EdusieveError(f"The shards would lie among those of {given}. Move --output.")
+        if shards == []:
+            yield Input(_end(place), [], [whole])
+            continue
+        pattern = storage.canonical(whole / "data") if shards else pattern
         files = listing.list_inputs(
             [pattern],
             exclude=options.exclude,
@@ -53,24 +64,14 @@ class Input:
             left_out=left_out.__setitem__,
         )
         urls = [file.url for file in files]
-        if lost := {pattern + one.removeprefix("data") for one in shards or []} - {
-            *urls,
-            *left_out,
-        }:
+        expected = {pattern + shard.removeprefix("data") for shard in shards or []}
+        if lost := expected - {*urls, *left_out}:
             raise EdusieveError(f"{min(lost)} is missing. Run the command that made it again.")
         if left_out:
             url, why = min(left_out.items())
             log.info("Left out of %s: %s, such as %s (%s).", given, len(left_out), url, why)
-        outputs = [whole] if shards else [one for one in _holders(urls) if _shards_of(one)]
-        return cls(_end(place), files, outputs)
-
-    def steps(self) -> Iterator[dict[str, Any]]:
-        """What edusieve did to its pages. An output further back may have grown since."""
-        for output in self.outputs:
-            manifest = output.read_json(MANIFEST)
-            for earlier in _holders(one["path"] for one in manifest.get("inputs", [])):
-                yield from _step(earlier, None)
-            yield from _step(output, manifest["pages"])
+        outputs = [whole] if shards else [one for one in _holders(urls) if shards_of(one)]
+        yield Input(_end(place), files, outputs)
 
 
 def _holders(urls: Iterable[str]) -> list[Output]:

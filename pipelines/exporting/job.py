@@ -51,7 +51,8 @@ def make_job(
             made_from = digest(file.url, file.stamp, how, [s.fingerprint(entry) for s in stages])
             files.setdefault(canonical(file.url), (Entry(made_from, made_from, file), source))
     found = list(files.values())
-    sources = [{"name": one.name, "steps": list(one.steps())} for one in inputs[:_MOST_NAMED]]
+    told = list({tuple(one.outputs) or one.name: one for one in inputs}.values())[:_MOST_NAMED]
+    sources = [{"name": one.name, "steps": list(one.steps())} for one in told]
     described = asdict(tokenizer) if tokenizer else None
     seen = _sample(found, _SEEN_FILES if recipe.columns or recipe.repeat else 3)
     columns = _columns([entry.file for entry, _ in seen], recipe)
@@ -59,14 +60,14 @@ def make_job(
         recipe,
         output,
         tuple(stages),
-        _repeat(recipe.repeat, columns, names) if recipe.repeat and columns else None,
+        _repeat(recipe.repeat, columns, names) if recipe.repeat and found else None,
         _FORMATS[recipe.format](*filter(None, [tokenizer])),
         names,
         digest(how, names, described, [(entry.id, source) for entry, source in found]),
         {"settings": settings, "license": options.license, "tokenizer": described}
         | {"sources": sources},
     )
-    for entry, source in seen if recipe.repeat else ():
+    for entry, source in seen:
         _try_out(export, entry, source)
     return export, {entry.id: (entry, source) for entry, source in found}
 
@@ -90,7 +91,7 @@ def _columns(files: list[InputFile], recipe: ExportRecipe) -> pa.Schema:
             errors.append(error)
     if errors and not columns:
         raise errors[0]
-    if unknown := [name for name in recipe.columns or [] if columns and name not in columns.names]:
+    if unknown := [name for name in recipe.columns or [] if files and name not in columns.names]:
         raise EdusieveError(
             f"--columns names `{unknown[0]}`, and the columns are: {', '.join(columns.names)}."
         )
@@ -118,7 +119,7 @@ def _compared_with_input(sql: str) -> Iterator[str]:
 
 
 def _try_out(export: Export, entry: Entry, source: int) -> None:
-    """Refuse a --repeat that fails on a file's first pages."""
+    """Refuse a stage or a --repeat that fails on a file's first pages."""
     try:
         with suppress(InputError):
             for table in formats.read(entry.file, stop=100):

@@ -8,7 +8,7 @@ from typing import Any
 
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli import console
-from edusieve.pipelines.exporting.inputs import Input
+from edusieve.pipelines.exporting.inputs import find_inputs
 from edusieve.pipelines.exporting.job import make_job
 from edusieve.pipelines.exporting.options import ExportOptions
 from edusieve.pipelines.runners.runner import Runner
@@ -36,7 +36,7 @@ def launch(options: ExportOptions, runner: Runner) -> int:
         )
     before, ledger = output.read(LEDGER), Ledger(output)
     tokenizer, definition = Tokenizer.find(asked.tokenizer) if asked.tokenizer else (None, b"")
-    inputs = [Input.at(given, run, output, asked.text_column) for given in run.input]
+    inputs = list(find_inputs(run, output, asked.text_column))
     export, files = make_job(options, inputs, tokenizer, output)
     _check_output(export, ledger, record)
     current = manifest.is_current(export, ledger)

@@ -81,7 +81,7 @@ def dry_run(job: Job, ledger: Ledger, forgetting: list[str], estimate: Estimate 
 @contextmanager
 def rehearsing(output: str) -> Iterator[str]:
     """Meanwhile, a dry run only makes a stand-in for `output`, in memory and with no rows."""
-    token = _stand_in.set(folder := f"memory://{uuid.uuid4().hex}/{output.rpartition('/')[2]}")
+    token = _stand_in.set(folder := f"memory://{uuid.uuid4().hex}/{output.rpartition('/')[2]}/data")
     try:
         yield folder
     finally:

@@ -41,6 +41,7 @@ def status_of(url: str) -> dict[str, Any] | None:
         done = max(0, total - left)
     elif phase:
         done = max(done, phase.counts["pages"])
+        left = left and max(0, total - done)
     files = len(finished) + ledger.unread
     if "input_files" in manifest:  # A finished export's ledger lists no file.
         files, done, kept = (

@@ -198,7 +198,7 @@ def test_an_output_is_followed_as_it_changes_and_leaves_no_trace(space, pages, c
         assert run(space, input=given) == 2 and "is not complete" in capsys.readouterr().err
     assert not space.output.exists()
     assert space.run(output=edu) == run(space, *flags, input=edu) == 0
-    assert space.ids() == space.ids(edu)
+    assert space.ids() == space.ids(edu) and run(space, input=edu, output=edu / "data/x") == 2
     assert str(space.folder).encode() not in everything(space.output)
     card = (space.output / "README.md").read_text()
     assert f"`curate` kept {len(space.ids())} of 1,203 pages" in card and "--threshold 3" in card
