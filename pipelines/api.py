@@ -66,6 +66,7 @@ class _Curate(_Shared, total=False):
     precision: str
     scored_only: bool
     score_only: bool
+    recall: float
     prefilter: Place
     audit_share: float
     chunk_size: int

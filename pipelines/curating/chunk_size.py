@@ -1,7 +1,7 @@
 """The chunk size of a new output. It never follows the number of workers, since scores must not."""
 
 from edusieve.pipelines.running.options import Part
-from edusieve.pipelines.running.parts import PAGE_BYTES
+from edusieve.transforms.engine.tasks import PAGE_BYTES
 from edusieve.transforms.inputs.formats import InputFile
 
 # On a CPU the first is a minute or so of work, and on a GPU the last.

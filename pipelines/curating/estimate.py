@@ -97,6 +97,7 @@ def _for_sample(options: CurateOptions, job: Job, pages: int, rows: int) -> Cura
         top_tokens=top_tokens and math.ceil(top_tokens * pages / rows),
         dedup=None,  # A sample says nothing of the copies among all pages.
         dedup_within=None,
+        recall=None,
         scored_only=False,
     )
     return replace(options, run=replace(options.run, part=None), asked=asked, score_only=False)
@@ -140,3 +141,5 @@ def _show(options: CurateOptions, trial: Trial, distinct: int, rows: int, second
     show_hours(seconds, options.run.machine_price)
     if options.asked.dedup in MODES:
         print("A sample shows no duplicates, so this leaves --dedup out.")
+    if options.asked.recall:
+        print("This is the time to score every page. --recall usually saves over half of it.")

@@ -13,10 +13,11 @@ from edusieve.pipelines.curating.chunk_size import usual_chunk_size
 from edusieve.pipelines.curating.options import CurateOptions, Model
 from edusieve.pipelines.curating.recipe import ANOTHER_MODEL, CurateRecipe
 from edusieve.pipelines.curating.rules import Rules, make_rules
-from edusieve.pipelines.running.parts import PAGE_BYTES, check_parts
+from edusieve.pipelines.running.parts import check_parts
 from edusieve.transforms.duplicates.saved import SavedDuplicates
 from edusieve.transforms.duplicates.settings import MODES, Dedup
 from edusieve.transforms.engine.job import Job, Running
+from edusieve.transforms.engine.tasks import PAGE_BYTES
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.inputs.aside import Aside
 from edusieve.transforms.inputs.formats import InputFile
@@ -24,7 +25,7 @@ from edusieve.transforms.outputs.scores import ScoreReport
 from edusieve.transforms.stages.conditions import Threshold
 from edusieve.transforms.stages.deduplicate import Deduplicate
 from edusieve.transforms.stages.empty_text import EmptyText
-from edusieve.transforms.stages.prefilter import SkipUnlikely
+from edusieve.transforms.stages.prefilter import SkipByLearnt, SkipUnlikely
 from edusieve.transforms.stages.score import Models, Score
 from edusieve.transforms.stages.users import UserStage
 from edusieve.transforms.state.ledger import Ledger
@@ -64,14 +65,15 @@ def make_job(
     for lender in lenders:
         _check_lender(recipe, lender)
     sources = [(output, recipe.settings), *((one.output, one.settings) for one in lenders)]
+    score = Score(models, compute, sources, bool(recipe.scored_only))
 
     stages = [
         EmptyText(),
         rules.where,
         *users,
         _deduplicate(recipe, output, lenders),
-        prefilter,
-        Score(models, compute, sources, bool(recipe.scored_only)),
+        prefilter or _to_learn(recipe, rules, score, output),
+        score,
         rules.keep,
         rules.top,
     ]
@@ -111,7 +113,7 @@ def _in_full(
         dedup=dedup,
         dedup_within=dedup and (asked.dedup_within or "all"),
         prefilter=prefilter.checksum if prefilter else None,
-        audit_share=prefilter.audit_share if prefilter else None,
+        audit_share=options.audit_share if prefilter or asked.recall else None,
         scored_only=asked.scored_only or None,
     )
 
@@ -188,6 +190,29 @@ def _prefilter(options: CurateOptions, models: Models, rules: Rules) -> SkipUnli
             "Make one for this model with `edusieve prefilter`."
         )
     return SkipUnlikely(url, prefilter.fingerprint, options.audit_share, prefilter.recall)
+
+
+def _to_learn(
+    recipe: CurateRecipe, rules: Rules, score: Score, output: Output
+) -> SkipByLearnt | None:
+    if not recipe.recall:
+        return None
+    [model, *_] = score.models.classifiers
+    if rules.top or not isinstance(rules.keep, Threshold):
+        raise EdusieveError(
+            "--recall learns one model's threshold, so it cannot go with --keep or a top share. "
+            "Leave one of them out."
+        )
+    if model.holds_lock or recipe.scored_only:
+        raise EdusieveError("--recall saves nothing with fastText or --scored-only. Leave it out.")
+    if recipe.part:
+        raise EdusieveError(
+            "Each part would learn another prefilter. Make one with `edusieve prefilter`, and give "
+            "it to all parts as --prefilter in place of --recall."
+        )
+    made_for = storage.digest(model.fingerprint, str(rules.keep.keep), recipe.recall)
+    audit_share = recipe.audit_share or 0.0
+    return SkipByLearnt(output / "prefilter", made_for, audit_share, recipe.recall, score)
 
 
 def _compute(

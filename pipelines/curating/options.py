@@ -73,7 +73,16 @@ def make_parser(description: str | None) -> Parser:
     )
     add("--scored-only", action="store_true", help="drop pages that --scores has no score for")
     add("--score-only", action="store_true", help="stop once the scores are saved")
-    add("--prefilter", metavar="FOLDER", help="score only the pages that this prefilter passes")
+    add = scoring.add_mutually_exclusive_group().add_argument
+    add(
+        "--recall",
+        type=number(float, 0.5, 0.9999),
+        metavar="X",
+        help="score fewer pages: learn from a sample which to skip, and keep this share of the "
+        "good ones, such as 0.99",
+    )
+    add("--prefilter", metavar="FOLDER", help="or skip them by this prefilter")
+    add = scoring.add_argument
     add(
         "--audit-share",
         type=number(float, 0, 1),

@@ -20,6 +20,7 @@ class CurateRecipe(Recipe):
     dedup: str | None = setting(inherited="dedup")
     dedup_within: str | None = setting(inherited="dedup")
     prefilter: str | None = setting(said=_prefilter)  # its fingerprint
+    recall: float | None = setting()
     audit_share: float | None = setting()
     scored_only: bool | None = setting()
     threshold: int | None = setting(inherited="rule")

@@ -55,6 +55,8 @@ def summary(output: Output, manifest: dict[str, Any]) -> int:
             _show_ranges(manifest.get("score_ranges", {}))
         if manifest.get("prefilter"):
             _show_recall(manifest["prefilter"])
+        elif manifest["settings"].get("recall"):
+            print("This is a trial, or too few pages pass for --recall to gain: all were scored.")
         _show_changes(manifest)
         print(f"Shards: {output / 'data'}\nReport: {output / 'report.html'}")
     if last["verified"] is not None:

@@ -13,7 +13,7 @@ from itertools import accumulate
 from edusieve.models.errors import EdusieveError
 from edusieve.models.urls import filesystem, is_local
 from edusieve.pipelines.running.options import Part
-from edusieve.transforms.engine.tasks import PART
+from edusieve.transforms.engine.tasks import PAGE_BYTES, PART
 from edusieve.transforms.inputs import formats, listing, storage
 from edusieve.transforms.inputs.formats import InputError, InputFile
 from edusieve.transforms.inputs.storage import digest
@@ -21,7 +21,6 @@ from edusieve.transforms.state.entries import LIVE, PROCESSED
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.lender import Lender
 
-PAGE_BYTES = 3000  # about what a web page's text takes in a file
 # Every part counts the rows of all files, so that is done only where it is quick.
 _MOST_COUNTED, _QUICKLY_READ = 256, 1 << 20
 _MOST_NAMED = 20

@@ -91,8 +91,10 @@ def remove_unused_texts(job: Job, ledger: Ledger) -> None:
 class Processor(ExitStack):
     """Works through one task, and closes its input when the `with` block ends."""
 
-    def __init__(self, job: Job, stages: Sequence[Stage], task: Task) -> None:
+    def __init__(self, job: Job, stages: Sequence[Stage], task: Task, credit: str = "") -> None:
+        """The chunks that it processes are noted as the work of `credit`."""
         super().__init__()
+        self._credit = credit
         self._job, self._stages, self._task, self._entry = job, stages, task, task.entry
         self._digests, self._records = digests(job, stages, task.entry), records_of(job)
         self._types = schemas.decode(task.entry.columns)
@@ -176,7 +178,7 @@ class Processor(ExitStack):
     def _run(self, chunk: Chunk, saved: Saved | None, report: Reporter) -> Saved:
         job, done = self._job, saved.done if saved else 0
         job.output.check_claim()
-        rest, chunk.work = self._stages[done:], Work(job.output.run, progress.worker_name())
+        rest, chunk.work = self._stages[done:], Work(self._credit, progress.worker_name())
         with_text = not saved or any(stage.reads_text for stage in rest)
         identifying = (job.recipe.text_column, "id", "dump") if with_text else ()
         names = [*self._types.names, *warc.COLUMNS] if self._is_raw else self._types.names

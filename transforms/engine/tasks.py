@@ -12,6 +12,7 @@ from edusieve.transforms.state.entries import LIVE, Entry
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.reuse import Hints
 
+PAGE_BYTES = 3000  # about what a web page's text takes in a file
 PART = "part"  # in the notes of a part's ledger
 # A task may begin this many rows into a row group. Passing over them costs less than a second.
 _SKIP_ROWS = 5000

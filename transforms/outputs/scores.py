@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from edusieve.models.classifiers.interface import Classifier
+from edusieve.models.prefilter.prefilter import SETTINGS
 from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.job import Job, Manifest, Report
 from edusieve.transforms.engine.stage import Chunk
 from edusieve.transforms.engine.statistics import Statistics
+from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.outputs.report import write_report_and_card
 from edusieve.transforms.outputs.tally import Tally, tally_speed
 from edusieve.transforms.stages.conditions import KeepIf, Threshold
@@ -87,13 +89,13 @@ def _setup(name: str, work: Counter[str]) -> dict[str, Any]:
 
 
 def _recall(stage: SkipUnlikely | None, statistics: Statistics) -> dict[str, Any] | None:
-    if stage is None:
+    if stage is None or not Folder(stage.url).read(SETTINGS):
         return None
     from edusieve.models.prefilter.recall import estimate_recall  # SciPy is slow to import.
 
     pages, audit = statistics.counts["pages"], statistics.counts["audit"]
     found = estimate_recall(
-        kept_through=pages["kept"] - audit["kept"],
+        kept_through=max(0, pages["kept"] - audit["kept"]),
         unscored=pages[PREFILTER],
         audited=audit["pages"],
         audited_kept=audit["kept"],
@@ -110,7 +112,7 @@ def _recall(stage: SkipUnlikely | None, statistics: Statistics) -> dict[str, Any
 
 
 def _last_run(ledger: Ledger) -> dict[str, Any]:
-    workers = [Work(**one) for one in ledger.notes["work"].get("scoring", [])]
+    workers = Work.by_worker(Work(**one) for one in ledger.notes["work"].get("scoring", []))
     scored = sum(work.scored for work in workers)
     seconds = max(w.ended for w in workers) - min(w.began for w in workers) if workers else 0
     with_score = sum(entry.with_score for entry in ledger.having(*LIVE) if entry.listed)

@@ -41,6 +41,14 @@ class ProcessChunks(Phase):
         self.stages: Sequence[Stage] = job.stages
         self.label = "Cleaning" if job.changes_text else "Scoring"
 
+    @property
+    def _pass(self) -> str:
+        """Tells this pass's work on a chunk from that of other passes and runs."""
+        return f"{self.output.run} {self.name}"
+
+    def stages_for(self, task: Task) -> Sequence[Stage]:
+        return self.stages
+
     def made_from(self, ledger: Ledger, entry: Entry) -> str:
         return digests(self.job, self.stages, entry)[-1]
 
@@ -69,10 +77,9 @@ class ProcessChunks(Phase):
 
     def _chunks(self, task: Task) -> Iterator[Processed]:
         entry, dumps = task.entry, set[str | None]()
-        with Processor(self.job, self.stages, task) as processor:
-            for chunk, saved in processor.process(
-                partial(progress.report, self.output, self.label)
-            ):
+        report = partial(progress.report, self.output, self.label)
+        with Processor(self.job, self.stages_for(task), task, self._pass) as processor:
+            for chunk, saved in processor.process(report):
                 hashes, facts = saved.page_hash, Facts()
                 if formats.is_raw(entry.file):
                     dumps |= set(saved.notes["dumps"])
@@ -82,7 +89,7 @@ class ProcessChunks(Phase):
                     facts |= (
                         {"first_page": int(hashes[0])} if len(hashes) > chunk.start == 0 else {}
                     )
-                work = (chunk.work,) if chunk.work.run == self.output.run else ()
+                work = (chunk.work,) if chunk.work.run == self._pass else ()
                 yield Processed(
                     entry.id, chunk.start, facts, Sketch.of(hashes), chunk.with_score, work
                 )
@@ -105,11 +112,17 @@ class ProcessChunks(Phase):
             if not entry.error:
                 entry = ledger.update(entry, sketch=result.sketch, kept_only=False, **result.facts)
                 self.mark_done(ledger, entry)
-        work = Work.by_worker(one for result in results for one in result.work if one.scored)
-        ledger.notes["work"]["scoring"] = list(map(vars, work))
+        self.note_work(ledger, results)
         if self.job.running.score_only:  # No shards follow, by which the pages would be counted.
             pages = sum(result.sketch.pages for result in results if result.work)
             ledger.notes["work"]["written"] = ledger.notes["work"].get("written", 0) + pages
+
+    def note_work(self, ledger: Ledger, results: list[Processed]) -> None:
+        others = [
+            one for one in ledger.notes["work"].get("scoring", []) if one["run"] != self._pass
+        ]
+        own = Work.by_worker(one for result in results for one in result.work if one.scored)
+        ledger.notes["work"]["scoring"] = [*others, *map(vars, own)]
 
 
 def _bytes(task: Task) -> int:

@@ -1,5 +1,7 @@
-"""Drop the pages that a cheap model is sure of, but for a few that check it."""
+"""Drop the pages that a cheap model is sure of, and draw the sample from which it learns."""
 
+import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -7,14 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.models.errors import EdusieveError
-from edusieve.models.prefilter.prefilter import Prefilter
+from edusieve.models.prefilter.prefilter import SETTINGS, Prefilter
+from edusieve.models.prefilter.student import CHARACTERS
 from edusieve.transforms.engine import pool
-from edusieve.transforms.engine.batch import INTERNAL, Pages
-from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.engine.batch import INTERNAL, Batch, Pages
+from edusieve.transforms.engine.stage import Chunk, Stage
 from edusieve.transforms.inputs.storage import Folder
+from edusieve.transforms.stages.score import Score
 from edusieve.transforms.state.entries import Entry
 
-PREFILTER, AUDITED = "prefilter", f"{INTERNAL}audited"
+PREFILTER, AUDITED, SAMPLED = "prefilter", f"{INTERNAL}audited", f"{INTERNAL}sampled"
+_HAS_SCORE = f"{INTERNAL}has_score"
 _SMALLEST_PIECE = 16
 
 
@@ -34,7 +39,7 @@ class SkipUnlikely(Stage):
         lots = pages.batch.text_hash[pages.rows] & np.uint64(0xFFFFFFFF)
         audited = unlikely & (lots < self.audit_share * 2**32)
         pages.set(AUDITED, audited)
-        pages.drop(np.where(unlikely & ~audited, PREFILTER, ""))
+        pages.drop(np.where(unlikely & ~audited & ~_has_score(pages), PREFILTER, ""))
 
     def fingerprint(self, entry: Entry) -> str:
         return f"{self.checksum}:{self.audit_share}"
@@ -44,16 +49,79 @@ class SkipUnlikely(Stage):
         helpers = pool.for_cores()
         size = max(_SMALLEST_PIECE, -(-len(texts) // max(1, len(helpers.seats))))
         pieces = [texts[start : start + size] for start in range(0, len(texts), size)]
-        return np.concatenate(helpers.map(partial(_passes, self), pieces))
+        return np.concatenate(helpers.map(partial(_passes, self.url, self.checksum), pieces))
 
 
-def _passes(stage: SkipUnlikely, texts: list[str]) -> np.ndarray:
-    return _prefilter(stage).passes(texts)
+@dataclass(frozen=True)
+class SkipByLearnt(SkipUnlikely):
+    """With the prefilter that a run learns and saves at `url`. Without one, it skips nothing.
+
+    Its `checksum` is of what the prefilter is to be made for.
+    """
+
+    score: Score
+
+    def stream(self, batches: Iterator[Batch], chunk: Chunk) -> Iterator[Batch]:
+        if not (settings := Folder(self.url).read(SETTINGS)):
+            return batches
+        checksum = hashlib.sha256(settings).hexdigest()[:32]
+        learnt = SkipUnlikely(self.url, checksum, self.audit_share, self.promised_recall)
+        return learnt.stream(_noting_scores(batches, chunk, self.score), chunk)
+
+
+@dataclass(frozen=True)
+class Sample(Stage):
+    """Lets a random share of the pages on to the model, and saves how their texts start."""
+
+    share: float
+    score: Score
+    reasons = {"not_sampled"}
+    columns = {SAMPLED: pa.string()}  # Empty for a page that reached this stage, and is not drawn.
+
+    def __call__(self, pages: Pages) -> None:
+        drawn = (
+            _lots(pages.batch.page_hash[pages.rows], pages.batch.start + pages.rows) < self.share
+        )
+        starts = [
+            text[:CHARACTERS] if one else "" for text, one in zip(pages.texts, drawn, strict=True)
+        ]
+        pages.set(SAMPLED, starts)
+        pages.drop(np.where(drawn | _has_score(pages), "", "not_sampled"))
+
+    def stream(self, batches: Iterator[Batch], chunk: Chunk) -> Iterator[Batch]:
+        return super().stream(_noting_scores(batches, chunk, self.score), chunk)
+
+    def fingerprint(self, entry: Entry) -> str:
+        return f"sample {self.share}"
+
+
+def _lots(page_hash: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A number from 0 to 1 for each page, which looks random and is the same in every run."""
+    return (page_hash + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) / 2.0**64
+
+
+def _noting_scores(batches: Iterator[Batch], chunk: Chunk, score: Score) -> Iterator[Batch]:
+    """A page whose score is saved costs nothing, and dropping it would lose that score."""
+    known = np.zeros(chunk.stop - chunk.start, bool)
+    for lead in chunk.task.leads_for(chunk.start, chunk.stop):
+        if saved := score.saved[lead.source][0].load(chunk.task.entry.key, chunk.start):
+            known[np.flatnonzero(~saved.missing[: len(known)])] = True
+    for batch in batches:
+        batch.put(_HAS_SCORE, pa.array(known[batch.start - chunk.start :][: len(batch.texts)]))
+        yield batch
+
+
+def _has_score(pages: Pages) -> np.ndarray:
+    return np.array(pages.column(_HAS_SCORE), bool)
+
+
+def _passes(url: str, checksum: str, texts: list[str]) -> np.ndarray:
+    return _prefilter(url, checksum).passes(texts)
 
 
 @cache
-def _prefilter(stage: SkipUnlikely) -> Prefilter:
-    loaded = Prefilter.load(Folder(stage.url).read)
-    if loaded.fingerprint != stage.checksum:
-        raise EdusieveError(f"The files of {stage.url} changed after launch. Start the run again.")
+def _prefilter(url: str, checksum: str) -> Prefilter:
+    loaded = Prefilter.load(Folder(url).read)
+    if loaded.fingerprint != checksum:
+        raise EdusieveError(f"The files of {url} changed after launch. Start the run again.")
     return loaded
