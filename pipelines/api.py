@@ -30,6 +30,7 @@ class _Shared(TypedDict, total=False):
     config: Place
     exclude: Places
     text_column: str
+    block_sites: Places
     save_dropped: bool
     limit: int
     dry_run: bool
@@ -50,7 +51,6 @@ class _Prepare(_Shared, total=False):
     crawl_root: Place
     files: int
     parts: Places
-    block_sites: Places
     language: str | Sequence[str]
     rules: Literal["standard", "fineweb", "none"]
     thresholds: Mapping[str, float | Literal["off"] | None]

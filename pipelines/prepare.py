@@ -27,7 +27,7 @@ def run(options: PrepareOptions, beam_flags: Sequence[str]) -> int:
     if not (options.run.input or options.crawl or options.parts):
         parser.error("--input or --crawl is required")
     options.run.check(parser, runner)
-    runner.check_paths([*options.block_sites, *options.parts, options.run.crawl_root])
+    runner.check_paths([*options.parts, options.run.crawl_root])
 
     # Imported late, so that `--help` and a mistyped option are answered at once.
     from edusieve.pipelines.preparing.estimate import estimate

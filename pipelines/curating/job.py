@@ -13,6 +13,7 @@ from edusieve.pipelines.curating.chunk_size import usual_chunk_size
 from edusieve.pipelines.curating.options import CurateOptions, Model
 from edusieve.pipelines.curating.recipe import ANOTHER_MODEL, CurateRecipe
 from edusieve.pipelines.curating.rules import Rules, make_rules
+from edusieve.pipelines.running.lasting import block_lists
 from edusieve.pipelines.running.parts import check_parts
 from edusieve.transforms.duplicates.saved import SavedDuplicates
 from edusieve.transforms.duplicates.settings import MODES, Dedup
@@ -44,6 +45,8 @@ def make_job(
     run, output = options.run, ledger.output
     if not (run.part or options.asked.scored_only):
         check_parts(lenders, files, "--scores")
+    earlier = [one for one in (record, *(lender.record for lender in lenders)) if one]
+    block, recorded = block_lists(run.block_sites, earlier)
     users = [UserStage(given, changes_text=False) for given in run.stages or ()]
     models = _pin(options.models or [Model(None, PUBLISHED)], options.max_tokens)
     added = [column for stage in users for column in stage.columns]
@@ -55,11 +58,10 @@ def make_job(
     compute = replace(compute, pages=min(pages, run.limit or pages))
 
     on_gpu = bool(gpus) if local else options.device.startswith("cuda")
-    earlier = [one["settings"] for one in (record, *(each.record for each in lenders)) if one]
-    usual = (
-        earlier[0]["chunk_size"] if earlier else usual_chunk_size(files, run.part, on_gpu, local)
-    )
+    usual = usual_chunk_size(files, run.part, on_gpu, local)
+    usual = earlier[0]["settings"]["chunk_size"] if earlier else usual
     recipe = _in_full(rules.recipe, options, models, prefilter, users, usual)
+    recipe = replace(recipe, block_sites=sorted({one.checksum for one in block.lists}))
     if record:
         _check_output(recipe, Lender(output, record))
     for lender in lenders:
@@ -68,6 +70,7 @@ def make_job(
     score = Score(models, compute, sources, bool(recipe.scored_only))
 
     stages = [
+        block if block.lists else None,
         EmptyText(),
         rules.where,
         *users,
@@ -87,7 +90,7 @@ def make_job(
         ),
         aside,
         tuple(lender.output for lender in lenders),
-        {"models": [asdict(_pinned(name, one)) for name, one in models.named.items()]},
+        {"models": [asdict(_pinned(name, one)) for name, one in models.named.items()], **recorded},
     )
 
 

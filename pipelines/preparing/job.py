@@ -5,6 +5,7 @@ import logging
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.preparing.options import PrepareOptions
 from edusieve.pipelines.preparing.recipe import VERSION, PrepareRecipe, all_thresholds
+from edusieve.pipelines.running.lasting import block_lists
 from edusieve.pipelines.running.parts import check_parts
 from edusieve.transforms.engine.job import Job, Running
 from edusieve.transforms.inputs.aside import Aside
@@ -14,7 +15,6 @@ from edusieve.transforms.stages.cleaning import language, tokens
 from edusieve.transforms.stages.cleaning.addresses import ReplaceAddresses
 from edusieve.transforms.stages.cleaning.extraction import Extract
 from edusieve.transforms.stages.cleaning.rules import Rules
-from edusieve.transforms.stages.cleaning.sites import BlockSites, SiteList
 from edusieve.transforms.stages.users import UserStage
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.lender import Lender
@@ -33,7 +33,7 @@ def make_job(
     files: list[InputFile],
 ) -> Job:
     language.check(options.languages)
-    lists = tuple(map(SiteList.at, options.block_sites))
+    block, recorded = block_lists(options.run.block_sites, [record, *(one.record for one in parts)])
     users = [UserStage(given, changes_text=True) for given in options.run.stages or ()]
     stored = record["settings"] if record else {}
     version = min(stored.get("version", VERSION), VERSION)
@@ -46,7 +46,7 @@ def make_job(
         languages=options.languages,
         rules=rule_set,
         thresholds=all_thresholds(options.thresholds, options.languages, rule_set),
-        block_sites=sorted({listed.checksum for listed in lists}),
+        block_sites=sorted({listed.checksum for listed in block.lists}),
         replace_addresses=not options.keep_addresses,
         drop_opted_out=(version > 1 and not options.keep_opted_out) or None,
     )
@@ -69,7 +69,7 @@ def make_job(
         log.info("%s", line)
 
     stages = [
-        BlockSites(lists) if lists else None,
+        block if block.lists else None,
         Extract(recipe.text_column, keep_opted_out=not recipe.drop_opted_out),
         language.Language(recipe.languages, recipe.thresholds, by_prose=rule_set != "fineweb"),
         Rules(recipe.thresholds, by_prose=rule_set == "standard") if rule_set != "none" else None,
@@ -86,4 +86,5 @@ def make_job(
         Running(run.limit, run.on_conflict, run.verify, bool(run.part), fetches),
         Aside.of(*(column for stage in users for column in stage.columns)),
         tuple(part.output for part in parts),
+        recorded,
     )

@@ -17,7 +17,6 @@ class PrepareOptions:
     crawl: list[str]
     parts: list[str]
     text_column: str
-    block_sites: list[str]
     language: list[str] | None
     rules: str | None
     thresholds: dict[str, float | None]
@@ -40,14 +39,6 @@ def make_parser(description: str | None) -> Parser:
     add("--parts", "--scores", **several, metavar="OUTPUT", help="the outputs of --part to join")
 
     add = parser.add_argument_group("cleaning").add_argument
-    add(
-        "--block-sites",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="FILE",
-        help="drop the sites in these lists, one a line, and their subdomains",
-    )
     add(
         "--language",
         action="extend",

@@ -27,10 +27,6 @@ class PrepareRecipe(Recipe):
     languages: list[str] = setting(said=lambda old, _: f"--language {' '.join(old)}")
     rules: str = setting()
     thresholds: Thresholds = setting(said=_thresholds)
-    # The checksum of each list.
-    block_sites: list[str] = setting(
-        said=lambda old, _: "other --block-sites lists" if old else "no --block-sites"
-    )
     replace_addresses: bool = setting(said=lambda old, _: f"{'no ' * old}--keep-addresses")
     # An output from before this setting has none, and keeps such pages.
     drop_opted_out: bool | None = setting(

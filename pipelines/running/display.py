@@ -43,6 +43,8 @@ def summary(output: Output, manifest: dict[str, Any]) -> int:
     else:
         work = f"Scored {last['scored']:,} pages and reused {last['reused']:,}"
     print(f"{work} in {last['seconds']} s.")
+    if last["removed"]:
+        print(f"Removed {last['removed']:,} blocked pages from the shards.")
     if rate := last.get("pages_per_second"):
         print(f"Steady rate, without start-up: {rate:,.1f} pages scored a second.")
     if not (last.get("score_only") or manifest["settings"].get("part")):

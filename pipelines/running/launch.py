@@ -19,6 +19,7 @@ from edusieve.transforms.inputs import formats, storage
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.outputs import manifest
 from edusieve.transforms.phases.order import phases_of
+from edusieve.transforms.stages.block_sites import BlockSites, no_url
 from edusieve.transforms.stages.score import Score
 from edusieve.transforms.state import by_name
 from edusieve.transforms.state.claim import claim, locked
@@ -70,7 +71,7 @@ def launch(
         reopen(ledger, to_write=not job.running.score_only)
     selection.release()
     by_name.accept(ledger, to_write=not job.running.score_only)
-    _check_text_column(ledger, text_column)
+    _check_columns(ledger, text_column, needs_url=bool(job.find(BlockSites)))
     if options.dry_run:
         return dry_run(job, ledger, forgetting, estimate)
 
@@ -117,9 +118,11 @@ def _state(output: Output) -> list[int]:
     return [hash(output.read(name)) for name in (LEDGER, MANIFEST)]
 
 
-def _check_text_column(ledger: Ledger, text_column: str) -> None:
-    """A wrong --text-column shows in the first files. One bad file is for the job to report."""
-    if ledger.having(Status.ACCEPTED):
+def _check_columns(ledger: Ledger, text_column: str, *, needs_url: bool) -> None:
+    """A missing column shows in the first files. One bad file is for the job to report."""
+    if held := ledger.having(Status.ACCEPTED):
+        if needs_url and any(one.rows for one in held) and "url" not in ledger.columns().names:
+            raise EdusieveError(f"{held[0].url} {no_url()}")
         return
     errors = []
     for entry in [entry for entry in ledger.entries.values() if entry.listed][:3]:
@@ -128,6 +131,12 @@ def _check_text_column(ledger: Ledger, text_column: str) -> None:
         try:
             layout = formats.glance(entry.file, text_column)
             formats.require_text(entry.file, layout, text_column)
+            if (
+                needs_url
+                and layout.rows
+                and "url" not in formats.glance(entry.file, "url").schema.names
+            ):
+                raise formats.MissingColumnError(f"{entry.url} {no_url()}")
         except formats.MissingColumnError as error:
             errors.append(error)
         except formats.InputError:

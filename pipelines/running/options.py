@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli.options import Parser, number
 from edusieve.pipelines.runners.runner import Runner
+from edusieve.pipelines.running.lasting import NONE, add_block_sites
 
 if TYPE_CHECKING:
     from edusieve.transforms.stages.users import UserStage
@@ -46,6 +47,7 @@ class RunOptions:
     machine_price: float | None
     save_dropped: bool
     stage: list[Any]  # FILE:FUNCTION or, from Python, a function or a Stage
+    block_sites: list[str]
     crawl_root: str | None = None
     files: int | None = None  # how many of those that the lists name
 
@@ -67,7 +69,7 @@ class RunOptions:
             raise EdusieveError("--estimate times this machine: pass --dry-run, and no --runner.")
         if self.machine_price is not None and not self.estimate:
             raise EdusieveError("--machine-price needs --dry-run --estimate.")
-        runner.check_paths([*self.input, self.output])
+        runner.check_paths([*self.input, self.output, *set(self.block_sites) - {NONE}])
 
     def settings(self, stages: Sequence["UserStage"]) -> dict[str, Any]:
         """Those that every recipe has."""
@@ -95,6 +97,7 @@ def add_run_options(parser: Parser) -> None:
     parser.add_argument(
         "--save-dropped", action="store_true", help="write the dropped pages to dropped/ too"
     )
+    add_block_sites(parser)
     parser.set_defaults(input=[])
     add = parser.add_argument_group("running, and running again").add_argument
     add("--limit", type=number(int, 1), metavar="N", help="a trial on the first N pages")

@@ -1,11 +1,14 @@
 """Which files a run reads, which it leaves out, and which the output forgets."""
 
 import logging
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from edusieve.models.errors import EdusieveError
+from edusieve.models.urls import is_local
 from edusieve.pipelines.running.options import RunOptions
 from edusieve.transforms.inputs import listing
 from edusieve.transforms.inputs.finding import globs
@@ -31,6 +34,7 @@ class Selection:
         self._options, self._ledger, self._held = options, ledger, held
         self._inputs = [listing.absolute(pattern) for pattern in options.input]
         self._earlier: list[str] = record["inputs"] if record else []
+        self._blocks = bool(options.block_sites or (record or {}).get("block_sites"))
         # The innermost folder comes first, so that no pattern sees a folder above an input.
         self.roots = sorted(set(map(globs.root, self._inputs)), key=len, reverse=True)
         self.roots += sorted(set(map(globs.root, self._earlier)), key=len, reverse=True)
@@ -60,9 +64,10 @@ class Selection:
         self._ledger.notes["together"] = together
         files = {entry.url: entry.file for entry in held}
         self.left_out = {u: "excluded" for u, f in files.items() if self._named(f, self._skipped)}
+        finished = {self._ledger.entries[entry_id].url for entry_id in self._ledger.receipts}
         with ThreadPoolExecutor(16) as pool:
             wanted = [files[url] for url in sorted(files.keys() - self.left_out.keys())]
-            present = list(pool.map(_as_it_is, wanted))
+            present = list(filter(None, pool.map(partial(_as_it_is, finished), wanted)))
         self._owe(held, present)
         return present
 
@@ -76,8 +81,13 @@ class Selection:
                 self._ledger.entries.setdefault(old.id, owed)
 
     def _listed(self, text_column: str, raw: bool) -> list[InputFile]:
+        # A folder that is missing may only be unmounted, but a takedown must not wait for it.
+        gone = [one for one in self._inputs if self._blocks and one in self._earlier]
+        gone = [one for one in gone if is_local(one) and not os.path.exists(globs.root(one))]
+        for pattern in gone:
+            log.warning("%s is gone, so this run has only the rows that came from it.", pattern)
         return listing.list_inputs(
-            self._inputs,
+            [pattern for pattern in self._inputs if pattern not in gone],
             exclude=self._skipped,
             output=self._ledger.output.url,
             may_be_empty=self._earlier,  # They are no typos.
@@ -123,12 +133,15 @@ class Selection:
         return globs.matches(file.url, below, resolved)
 
 
-def _as_it_is(file: InputFile) -> InputFile:
+def _as_it_is(finished: set[str], file: InputFile) -> InputFile | None:
+    """None for a file that is gone, if its rows are written."""
     if file.is_named:
         return file
     try:
         size, stamp = listing.size_and_stamp(file.url)
     except FileNotFoundError:
+        if file.url in finished:
+            return None
         raise EdusieveError(
             f"{file.url} is an input of --scores, and is gone. Say where the pages are now with "
             "--input, or leave it out with --exclude."

@@ -51,8 +51,8 @@ def test_a_crawl_becomes_pages_that_curate_reads(space, capsys):
     assert not {"model", "int_score_histogram", "scored_on"} & set(manifest)
 
     report = (space.output / "report.html").read_text()
-    places = [report.index(f'<section id="{reason}">') for reason in reasons]
-    assert places == sorted(places)
+    places = [report.index(f'<section id="{reason}">') for reason in reasons[1:]]
+    assert places == sorted(places) and "bad.example" not in report
     assert "Im Herbst" in report and "https://moved.example/" in report
     assert "ann@mail" not in report and "<script>" not in report
     card = (space.output / "README.md").read_text()
@@ -194,6 +194,9 @@ def test_pages_and_crawls_mix_under_a_config(space, capsys):
 def test_pages_with_no_url_cannot_slip_past_a_block_list(space, capsys):
     write(pa.table({"text": [prose()]}), space.input / "a.parquet")
     (sites := space.folder / "sites.txt").write_text("bad.example\n")
+    assert run(space, "--block-sites", sites) == 2
+    assert "has no `url` column" in capsys.readouterr().err and not space.output.exists()
+    write(pa.table({"text": [prose(1)], "url": ["bad.example"]}), space.input / "0.parquet")
     assert run(space, "--block-sites", sites) == 1
     assert "has no `url` column" in capsys.readouterr().err and not space.shards()
 

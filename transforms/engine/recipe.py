@@ -14,13 +14,18 @@ Wording = Callable[[Any, Any], str]
 
 
 def setting(
-    *, inherited: str = "", decides_scores: bool = False, said: Wording | None = None
+    *,
+    inherited: str = "",
+    decides_scores: bool = False,
+    fixed: bool = True,
+    said: Wording | None = None,
 ) -> Any:
     """A field of a recipe, which is None unless it is given.
 
     `--scores` supplies the settings that are `inherited` under one name, unless one is given.
+    One that is not `fixed` may change between runs, and the output follows it.
     """
-    about = {"inherited": inherited, "decides_scores": decides_scores, "said": said}
+    about = {"inherited": inherited, "decides_scores": decides_scores, "fixed": fixed, "said": said}
     return field(default=None, metadata=about)
 
 
@@ -43,6 +48,7 @@ class Recipe:
     text_column: str = setting(inherited="text_column", decides_scores=True)
     chunk_size: int = setting()
     stages: list[str] | None = setting(said=_stages)  # noqa: RUF009 (each as NAME@FINGERPRINT)
+    block_sites: list[str] = setting(fixed=False)  # noqa: RUF009 (the checksum of each list)
     save_dropped: bool | None = setting()
     part: str | None = setting()
 
@@ -52,9 +58,8 @@ class Recipe:
 
     def differences(self, stored: Settings, *, deciding_scores: bool = False) -> str:
         """How an output that has these settings was made otherwise, or nothing if it was not."""
-        compared = [
-            one for one in fields(self) if one.metadata["decides_scores"] >= deciding_scores
-        ]
+        compared = [one for one in fields(self) if one.metadata["fixed"]]
+        compared = [one for one in compared if one.metadata["decides_scores"] >= deciding_scores]
         changed = [one for one in compared if stored.get(one.name) != getattr(self, one.name)]
         phrases = []
         # Of rivals such as --threshold and --keep, only the one that it had is worth naming.

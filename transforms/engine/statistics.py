@@ -110,6 +110,13 @@ class Statistics:
         for name, (low, high) in other.ranges.items():
             self.widen(name, low, high)
 
+    def subtract(self, other: Self) -> None:
+        """Take out the counts of some of its pages."""
+        for group, counter in other.counts.items():
+            self.counts[group] -= counter
+        for site in self.counts["sites_listed"].keys() - self.counts["sites"].keys():
+            del self.counts["sites_listed"][site]
+
     def sites(self) -> list[Site]:
         """Those with the most kept pages first."""
         ranked = sorted(self.counts["sites"].items(), key=lambda pair: (-pair[1], pair[0]))

@@ -50,6 +50,7 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
     owed, columns = [*ledger.having(Status.TAKEN), *ledger.with_shards()], ledger.columns()
     own, running = job.report.describe(job, ledger, statistics), job.running
     verified = ledger.notes["work"].get("damaged", 0) if running.verify else None
+    removed = ledger.notes["work"].get("removed", 0)
     users = [stage for stage in job.stages if isinstance(stage, UserStage)]
     return {
         "format_version": FORMAT,
@@ -64,7 +65,8 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
         "settings": job.recipe.settings,
         "stages": [{"name": stage.name, "option": stage.option} for stage in users],
         **own,
-        "last_run": own["last_run"] | {"limit": running.limit, "verified": verified},
+        "last_run": own["last_run"]
+        | {"limit": running.limit, "verified": verified, "removed": removed},
         "stored_as_text": schemas.stored_as_text(columns),
         "repaired_characters": sum(entry.repaired for entry in ledger.having(Status.ACCEPTED)),
         # A key named `text` would make this file pass for a page when the output is an input.

@@ -9,6 +9,7 @@ from edusieve.transforms.phases.identify_files import IdentifyFiles
 from edusieve.transforms.phases.inspect_files import InspectFiles
 from edusieve.transforms.phases.learn_prefilter import ROUNDS, ScoreSample
 from edusieve.transforms.phases.process_chunks import ProcessChunks
+from edusieve.transforms.phases.remove_blocked import RemoveBlocked
 from edusieve.transforms.phases.write_manifest import WriteManifest
 from edusieve.transforms.phases.write_shards import WriteShards
 from edusieve.transforms.stages.deduplicate import Deduplicate
@@ -22,7 +23,8 @@ def phases_of(job: Job) -> tuple[list[Phase], WriteManifest]:
     identify: list[Phase] = [IdentifyFiles(job)] if writes else []
     cut: list[Phase] = [CutTop(job, top)] if (top := job.find(Top)) else []
 
-    phases: list[Phase] = [InspectFiles(job)]
+    phases: list[Phase] = [RemoveBlocked(job)] if "block_sites" in job.record else []
+    phases.append(InspectFiles(job))
     if job.running.fetches:
         phases += [CleanCrawl(job, patient=False), CleanCrawl(job, patient=True)]
     learns = job.find(SkipByLearnt)

@@ -1,13 +1,14 @@
 """Write each file's shards from what the stages made of its pages, and then its receipt."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from edusieve.transforms.engine import phase, progress
-from edusieve.transforms.engine.batch import Batch
+from edusieve.transforms.engine.batch import Batch, Pages
 from edusieve.transforms.engine.processing import Processor, remove_texts
 from edusieve.transforms.engine.statistics import Statistics
 from edusieve.transforms.engine.tasks import Task
@@ -16,6 +17,7 @@ from edusieve.transforms.inputs.aside import Aside
 from edusieve.transforms.inputs.formats.base import dump_column
 from edusieve.transforms.inputs.pages import changed
 from edusieve.transforms.outputs.shards import ShardWriter, is_sound, read_shard, shard_writer
+from edusieve.transforms.stages.block_sites import BLOCKED, BLOCKED_BY, BlockSites
 from edusieve.transforms.stages.top import Top
 from edusieve.transforms.state.entries import DROPPED_AS, Entry, Status
 from edusieve.transforms.state.ledger import Ledger
@@ -85,10 +87,12 @@ class WriteShards(phase.Phase):
 
     def _write(self, order: Order) -> None:
         entry, columns, statistics = order.entry, schemas.decode(order.columns), Statistics()
+        block, blocked_by = self.job.find(BlockSites) or BlockSites(()), set[int]()
         with shard_writer(self.output, self._schemas(columns)) as writer:
             for batch in self._batches(entry, columns, statistics):
                 statistics.add(batch)
                 self._route(batch, writer)
+                blocked_by.update(batch.table[BLOCKED_BY].to_pylist() if block.lists else ())
                 progress.report(self.output, self.label, len(batch.texts))
             if not listing.unchanged(entry.file):
                 raise changed(entry.file)
@@ -102,7 +106,9 @@ class WriteShards(phase.Phase):
             self.output.remove(name)
         key, as_text = schema_key(columns), clashes(columns, entry.columns)
         receipt = Receipt(entry.shards_made_from, entry.rows, shards, key, as_text, entry.verdicts)
-        self._save(entry, receipt, statistics.to_json())
+        block.erase(statistics)
+        details = {"statistics": statistics.to_json(), "blocked_by": sorted(blocked_by - {0})}
+        self._save(entry, replace(receipt, lists=block.checksum), details)
         remove_texts(self.job, entry)
         kept, tokens = receipt.kept, statistics.counts["tokens"]["kept"]
         phase.count(pages_read=entry.rows, pages_kept=kept, pages_dropped=entry.rows - kept)
@@ -112,6 +118,8 @@ class WriteShards(phase.Phase):
         with Processor(self.job, self.job.stages, Task(entry, 0, entry.rows)) as processor:
             if reason := DROPPED_AS.get(entry.status):
                 for batch in processor.unprocessed(columns):
+                    if block := self.job.find(BlockSites):
+                        block(Pages(batch, pa.schema(block.columns)))
                     batch.drop(np.full(len(batch.texts), reason))
                     yield batch
                 return
@@ -129,7 +137,7 @@ class WriteShards(phase.Phase):
             reasons = pa.array(batch.reasons, pa.string())
             tables[DROPPED] = (
                 _REASON.table(batch.table).append_column("reason", reasons),
-                ~batch.kept,
+                ~batch.kept & (batch.reasons != BLOCKED),
             )
         dumps = dump_column(batch.table).to_pylist()
         folder_of = {dump: dump_folder(dump) for dump in dict.fromkeys(dumps)}
@@ -165,7 +173,7 @@ class WriteShards(phase.Phase):
                 shards = writer.commit()
             updated = replace(updated, schema=schema_key(columns), shards=shards, clashes=as_text)
         if updated != receipt:
-            self._save(entry, updated, record["statistics"])
+            self._save(entry, updated, record)
         return sound
 
     def _schemas(self, columns: pa.Schema) -> dict[str, pa.Schema]:
@@ -173,8 +181,8 @@ class WriteShards(phase.Phase):
         dropped = schemas.bare([*_REASON.schema(kept), pa.field("reason", pa.string())])
         return {KEPT: kept, DROPPED: dropped} if self.job.recipe.save_dropped else {KEPT: kept}
 
-    def _save(self, entry: Entry, receipt: Receipt, statistics: dict) -> None:
-        record = receipt.to_json(statistics)
+    def _save(self, entry: Entry, receipt: Receipt, details: dict[str, Any]) -> None:
+        record = details | asdict(receipt)
         if entry.file.is_named and entry.sketch:  # A kill may keep this from the ledger.
             known = {"rows": entry.rows, "first_page": entry.first_page}
             record["learnt"] = known | {"sketch": vars(entry.sketch)}

@@ -140,8 +140,10 @@ class Ledger:
 
     def written(self, entry: Entry) -> bool:
         """Whether its receipt says that its shards hold the rows that they should."""
-        receipt = self.receipts.get(entry.id)
-        return receipt is not None and receipt.made_from == self.entries[entry.id].shards_made_from
+        receipt, entry = self.receipts.get(entry.id), self.entries[entry.id]
+        if receipt is None or (receipt.unblocked and entry.listed):
+            return False
+        return receipt.made_from == entry.shards_made_from
 
     def finished(self, entry: Entry) -> bool:
         """Whether they also look as the receipt says."""

@@ -1,6 +1,6 @@
 """One receipt for each input file whose shards are written. The worker that wrote them saves it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import pyarrow as pa
@@ -33,6 +33,8 @@ class Receipt:
     clashes: str = ""  # the schema of its own columns that its shards hold as text for a clash
     verdicts: str = ""  # the entry's at the time
     damaged: bool = False  # A shard failed a check, or was being replaced.
+    lists: str = ""  # the checksum of the block lists whose pages its shards lack
+    unblocked: bool = False  # They also lack pages that are no longer on those lists.
 
     def shards_in(self, folder: str) -> list[Shard]:
         return [shard for shard in self.shards if shard.folder == folder]
@@ -41,16 +43,12 @@ class Receipt:
     def kept(self) -> int:
         return sum(shard.rows for shard in self.shards_in(KEPT))
 
-    def to_json(self, statistics: dict[str, Any]) -> dict[str, Any]:
-        return {**asdict(self), "statistics": statistics}
-
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        fields = {
-            name: value for name, value in record.items() if name not in ("statistics", "learnt")
-        }
-        fields["shards"] = tuple(Shard(**shard) for shard in record["shards"])
-        return cls(**fields)
+        """A stored receipt also has `statistics` and other details, which the ledger leaves."""
+        own = {name: record[name] for name in cls.__dataclass_fields__ if name in record}
+        own["shards"] = tuple(Shard(**shard) for shard in record["shards"])
+        return cls(**own)
 
 
 def receipt_name(entry_id: str) -> str:

@@ -4,11 +4,12 @@ import pickle
 import pytest
 
 from edusieve.models.errors import EdusieveError
-from edusieve.transforms.stages.cleaning.sites import SiteList
+from edusieve.transforms.stages.block_sites import BlockSites, SiteList
 
 LIST = (
     "# Ours\nbad.example\n\n  *.Wild.example.  # note\nhttps://url.example:8080/\n"
     "0.0.0.0 one.example two.example\nbücher.example\nsub.mixed.example\n203.0.113.9\n"
+    "https://www.pages.example/One?id=2#top\npages.example/caf%C3%A9/\n"
 )
 BLOCKED = [
     "https://bad.example/a",
@@ -21,6 +22,9 @@ BLOCKED = [
     "http://www.bücher.example",
     "http://sub.mixed.example",
     "http://203.0.113.9/",
+    "http://pages.example/One?id=2",
+    "https://WWW.pages.example/One?id=2#end",
+    "https://pages.example/café",
 ]
 FREE = [
     "https://notbad.example/bad.example",
@@ -28,6 +32,12 @@ FREE = [
     "http://bad.example@good.example",
     "http://mixed.example",
     "http://0.0.0.0",
+    "http://pages.example/",
+    "http://pages.example/One",
+    "http://pages.example/one?id=2",
+    "http://pages.example/One?id=21",
+    "http://sub.pages.example/One?id=2",
+    "good.example/?from=http://bad.example",
     "http://[broken",
     "",
     None,
@@ -46,17 +56,18 @@ FREE = [
 )
 def test_listed_sites_and_their_subdomains_are_dropped(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
-    found = SiteList.at(str(tmp_path / name)).holds(BLOCKED + FREE)
-    assert found == [True] * len(BLOCKED) + [False] * len(FREE)
+    found = BlockSites((SiteList.at(str(tmp_path / name)),)).lines(BLOCKED + FREE)
+    assert (found != 0).tolist() == [True] * len(BLOCKED) + [False] * len(FREE)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a.example\nb.example/one-page\n", "line 2, 'b.example/one-page', is not a site"),
+        ("a.example\nb.example/blog/*\n", "line 2, 'b.example/blog/\\*', is not a site"),
+        ("10.0.0.0/8\n", "line 1"),
+        ("b,example/page\n", "line 1"),
         ("a.example,adult\n", "line 1"),
         ("Sites to block\n", "line 1"),
-        ("# Nothing yet\n", "names no site"),
     ],
 )
 def test_a_list_that_would_block_the_wrong_pages_is_refused(tmp_path, text, message):
@@ -72,4 +83,4 @@ def test_only_a_reference_travels_and_a_worker_checks_it(tmp_path):
     assert len(pickle.dumps(sites)) < 1000
     (tmp_path / "edited").write_text("other.example\n")
     with pytest.raises(EdusieveError, match="changed after launch"):
-        SiteList(str(tmp_path / "edited"), sites.checksum).holds([])
+        SiteList(str(tmp_path / "edited"), sites.checksum).has([])

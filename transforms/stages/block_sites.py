@@ -1,0 +1,194 @@
+"""The user's lists of what to drop: sites with their subdomains, and single pages."""
+
+import codecs
+import hashlib
+import io
+import ipaddress
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Self
+from urllib.parse import unquote, urlsplit
+
+import numpy as np
+import pyarrow as pa
+
+from edusieve.models.errors import EdusieveError, RuleError, first_line
+from edusieve.models.urls import filesystem
+from edusieve.transforms.engine.batch import INTERNAL, Pages
+from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.engine.statistics import Statistics
+from edusieve.transforms.inputs import schemas, storage
+from edusieve.transforms.stages.cleaning.page import once_a_process
+from edusieve.transforms.state.entries import Entry
+
+log = logging.getLogger(__name__)
+
+BLOCKED, BLOCKED_BY = "blocked_site", f"{INTERNAL}blocked_by"
+_PLAIN = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
+_SITE = re.compile(r"(?:https?://|\*?\.)?([^\s/:*?#]+)(?::\d+)?/?(?:#.*)?", re.IGNORECASE)
+_PAGE = re.compile(r"(?:https?://)?[^\s/:*?#]+(?::\d+)?[/?].*(?<!\*)", re.IGNORECASE)
+_ADDRESS_RANGE = re.compile(r"[\d.]+/\d\d?")
+
+
+@dataclass(frozen=True)
+class SiteList:
+    """Only a list's place and checksum travel to workers, and each process loads it once."""
+
+    url: str
+    checksum: str
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        url = storage.canonical(url)
+        sites = cls(url, _checksum(url))
+        if not len(_hashes(sites)):  # A bad line stops the command before any worker starts.
+            log.warning("%s names no site or page, so it blocks nothing.", url)
+        return sites
+
+    def has(self, hashes: np.ndarray) -> np.ndarray:
+        if not len(listed := _hashes(self)):
+            return np.zeros(len(hashes), bool)
+        return listed.take(listed.searchsorted(hashes), mode="clip") == hashes
+
+
+@dataclass(frozen=True)
+class BlockSites(Stage):
+    """A line is known by its hash, so that an output can remember it and not name the site."""
+
+    lists: tuple[SiteList, ...]
+    reasons = {BLOCKED: "On a block list"}
+    columns = {BLOCKED_BY: pa.uint64()}
+    reads_text = False
+
+    def __call__(self, pages: Pages) -> None:
+        if not pages.has("url"):
+            raise no_url()
+        lines = self.lines(schemas.as_text(pages.select(self.reads)["url"]).to_pylist())
+        pages.set(BLOCKED_BY, lines)
+        pages.drop(np.where(lines != 0, BLOCKED, ""))
+
+    def reads(self, column: str) -> bool:
+        return column == "url"
+
+    def fingerprint(self, entry: Entry) -> str:
+        return self.checksum
+
+    @property
+    def checksum(self) -> str:
+        return storage.digest(sorted({one.checksum for one in self.lists})) if self.lists else ""
+
+    def lines(self, urls: Sequence[str | None]) -> np.ndarray:
+        """For each URL the hash of a line that blocks it, or 0."""
+        names = [_names_of(url) for url in urls]
+        hashes = np.frombuffer(b"".join(_hash(name) for own in names for name in own), np.uint64)
+        listed, lines = self._listed(hashes), np.zeros(len(urls), np.uint64)
+        lines[np.repeat(np.arange(len(urls)), list(map(len, names)))[listed]] = hashes[listed]
+        return lines
+
+    def has(self, lines: Sequence[int]) -> bool:
+        """Whether all of these are on the lists."""
+        return bool(self._listed(np.array(lines, np.uint64)).all())
+
+    def erase(self, statistics: Statistics) -> None:
+        """Take out the examples that show a blocked page, and the names of blocked sites."""
+        for pages in statistics.excerpts.values():
+            pages[:] = compress(pages, self.lines([page.source for page in pages]) == 0)
+        sites = list(statistics.counts["sites"])
+        for site in compress(sites, self.lines(sites)):
+            del statistics.counts["sites"][site], statistics.counts["sites_listed"][site]
+
+    def _listed(self, hashes: np.ndarray) -> np.ndarray:
+        return np.any([np.zeros(len(hashes), bool), *(one.has(hashes) for one in self.lists)], 0)
+
+
+def no_url() -> RuleError:
+    return RuleError(
+        "has no `url` column, so --block-sites cannot judge its pages. "
+        "Add one, or leave the file out with --exclude or --forget."
+    )
+
+
+def _names_of(url: str | None) -> list[str]:
+    """What a list may call a page: by its address, its host, or a domain above that."""
+    url = (url or "").strip()
+    try:
+        parts = urlsplit(url if re.match(r"[\w+.-]+://", url) else f"//{url.lstrip('/')}")
+        host = _ascii(parts.hostname or "")
+    except ValueError:
+        return []
+    page = f"{host.removeprefix('www.')}{parts.path.rstrip('/')}?{parts.query}"
+    labels = host.split(".")[-127:]  # No domain name has more.
+    return [unquote(page), *(".".join(labels[start:]) for start in range(len(labels)))]
+
+
+def _ascii(host: str) -> str:
+    if not host.isascii():
+        with suppress(UnicodeError):
+            host = host.encode("idna").decode()
+    return host.rstrip(".")
+
+
+def _hash(site: str) -> bytes:
+    return hashlib.blake2b(site.encode(errors="replace"), digest_size=8).digest()
+
+
+@once_a_process
+def _hashes(sites: SiteList) -> np.ndarray:
+    """Sorted, at 8 bytes a site where a set of strings takes 100."""
+    found = bytearray()
+    with _open(sites.url, "infer") as raw:
+        stream = io.BufferedReader(raw)
+        is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        lines = io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig")
+        for number, line in enumerate(lines, 1):
+            site = line.strip()
+            if _PLAIN.fullmatch(site):
+                found += _hash(site)
+            else:
+                found += b"".join(map(_hash, _names_on(site, number)))
+    if _checksum(sites.url) != sites.checksum:
+        raise EdusieveError(f"{sites.url} changed after launch. Start the run again.")
+    return np.sort(np.frombuffer(found, np.uint64))
+
+
+def _names_on(line: str, number: int) -> Iterator[str]:
+    words = re.sub(r"(^|\s)#.*", "", line.lstrip("\ufeff")).split()
+    if len(words) > 1:
+        try:
+            ipaddress.ip_address(words.pop(0))  # A hosts file.
+        except ValueError:
+            words = [line]
+    for word in words:
+        site = _SITE.fullmatch(word)
+        if site and _PLAIN.fullmatch(host := _ascii(site[1].lower())):
+            yield host
+            continue
+        is_page = _PAGE.fullmatch(word) and not _ADDRESS_RANGE.fullmatch(word)
+        names = _names_of(word) if is_page else []
+        if not (names and _PLAIN.fullmatch(names[1])):
+            raise ValueError(
+                f"line {number}, {line[:80]!r}, is not a site such as example.com, or a page's URL"
+            )
+        yield names[0]
+
+
+def _checksum(url: str) -> str:
+    with _open(url, None) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _open(url: str, compression: str | None) -> Iterator[Any]:
+    fs, path = filesystem(url)
+    try:
+        with fs.open(path, "rb", compression=compression) as file:
+            yield file
+    except Exception as error:  # Each codec and store has its own exceptions.
+        raise EdusieveError(
+            f"Cannot use {url}: {first_line(error)}. "
+            "Give --block-sites a text file with one site or URL a line."
+        ) from error
