@@ -1,7 +1,8 @@
-"""Texts as hashes of their words, without case, diacritics, punctuation or the value of numbers."""
+"""Texts as hashes of their words, without case, diacritics or punctuation."""
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 from unicodedata import ucd_3_2_0 as unicode  # Frozen, so every Python finds the same words.
 
 import numpy as np
@@ -26,25 +27,36 @@ _WEIGHTS = constants("place in a word", 64)
 NUMBER = mix(np.array([_ZERO], np.uint64) * _WEIGHTS[:1])[0]
 
 
-def hash_words(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The words of all texts in a row, and for each the text that it is from."""
-    plain, kind_of = _alphabet()
+class Words(NamedTuple):
+    """The words of several texts in a row."""
+
+    hashes: np.ndarray
+    owners: np.ndarray  # the text that each is from
+    starts: np.ndarray  # where it starts in that text
+    lengths: np.ndarray  # in letters
+
+
+def hash_words(texts: Sequence[str], *, numbers_alike: bool = True) -> Words:
+    plain, kind_of = _alphabet(numbers_alike)
     written = np.frombuffer(f" {' '.join(texts)} ".encode("utf-32-le"), "<u4")
     letters, kinds = plain.take(written), kind_of.take(written)
-    _shorten_numbers(letters, kinds)
+    if numbers_alike:
+        _shorten_numbers(letters, kinds)
 
     places = np.flatnonzero(kinds != _IGNORED)
     kinds = kinds.take(places)
     continues = (kinds[1:] == _LETTER) & (kinds[:-1] == _LETTER)
     in_word = np.flatnonzero(kinds[1:] != _SPACE)
-    starts = np.flatnonzero(~continues.take(in_word))
+    firsts = np.flatnonzero(~continues.take(in_word))
     places = places[1:].take(in_word)
 
-    lengths = np.diff(starts, append=len(places))
-    offsets = np.arange(len(places)) - np.repeat(starts, lengths)
+    lengths = np.diff(firsts, append=len(places))
+    offsets = np.arange(len(places)) - np.repeat(firsts, lengths)
     weighted = letters.take(places) * _WEIGHTS.take(offsets & 63)
-    ends = np.cumsum([len(text) + 1 for text in texts])
-    return mix(np.add.reduceat(weighted, starts)), np.searchsorted(ends, places[starts])
+    text_starts, starts = np.cumsum([1, *(len(text) + 1 for text in texts)]), places[firsts]
+    owners = np.searchsorted(text_starts[1:], starts, side="right")
+    hashes = mix(np.add.reduceat(weighted, firsts))
+    return Words(hashes, owners, starts - text_starts[owners], lengths)
 
 
 def _shorten_numbers(letters: np.ndarray, kinds: np.ndarray) -> None:
@@ -58,7 +70,7 @@ def _shorten_numbers(letters: np.ndarray, kinds: np.ndarray) -> None:
 
 
 @cache
-def _alphabet() -> tuple[np.ndarray, np.ndarray]:
+def _alphabet(numbers_alike: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each character's plain form, and its kind."""
     plain = np.arange(0x110000, dtype=np.uint32)
     kinds = np.full(len(plain), _LETTER, np.uint8)
@@ -73,7 +85,7 @@ def _alphabet() -> tuple[np.ndarray, np.ndarray]:
         elif category[0] in "PSZ" or category == "Cc":
             kinds[code] = _SPACE
         elif category == "Nd":
-            plain[code], kinds[code] = _ZERO, _LETTER
+            plain[code], kinds[code] = _ZERO if numbers_alike else code, _LETTER
         elif category != "Cn":
             base, *marks = list(unicode.normalize("NFD", character))
             if all(unicode.category(mark) == "Mn" for mark in marks):

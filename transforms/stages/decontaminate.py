@@ -1,0 +1,168 @@
+"""Drop the pages that hold an item of a benchmark."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from edusieve.models.errors import EdusieveError
+from edusieve.models.parallel import batched
+from edusieve.transforms.contamination import index
+from edusieve.transforms.contamination.benchmark import Benchmark
+from edusieve.transforms.engine.batch import INTERNAL, Batch, Pages
+from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.engine.statistics import Statistics
+from edusieve.transforms.stages.cleaning.page import once_a_process
+from edusieve.transforms.state.entries import Entry
+
+log = logging.getLogger(__name__)
+
+CONTAMINATED = "contaminated"
+BENCHMARK, ITEM, SCORE, _START, _STOP = (
+    f"{INTERNAL}contamination_{name}" for name in ("benchmark", "item", "score", "start", "stop")
+)
+# A long page is searched in pieces, which overlap by more than an item's length.
+_PIECE, _OVERLAP = 500_000, 50_000
+_index = once_a_process(Benchmark.index)
+
+
+class Match(NamedTuple):
+    benchmark: str
+    item: int  # its row in the benchmark, from 0
+    score: float
+    start: int  # of the passage, in the page's `plain` text
+    stop: int
+
+
+@dataclass(frozen=True)
+class Decontaminate(Stage):
+    benchmarks: tuple[Benchmark, ...]
+    reasons = {CONTAMINATED: "Holds an item of a benchmark"}
+    columns = {
+        BENCHMARK: pa.string(),
+        ITEM: pa.int64(),
+        SCORE: pa.float64(),
+        _START: pa.int64(),
+        _STOP: pa.int64(),
+    }
+
+    @classmethod
+    def of(cls, given: Sequence[str]) -> Self:
+        """From the values of --decontaminate. It reads each benchmark, and says what it took."""
+        named: dict[str, Benchmark] = {}
+        for one in map(Benchmark.at, given):
+            if named.setdefault(one.name, one).digest != one.digest:
+                raise EdusieveError(
+                    f"Two benchmarks are named {one.name}. Add ,name=NAME after the path of each."
+                )
+            log.info(
+                f"Benchmark {one.name}: took {one.taken}. Looking for {one.indexed:,} items; "
+                f"{one.too_short:,} more are too short and {one.too_common:,} too common."
+            )
+        return cls(tuple(named[name] for name in sorted(named)))
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """Of each benchmark's items, whatever the place and the format of its files."""
+        return {one.name: one.digest for one in self.benchmarks}
+
+    def fingerprint(self, entry: Entry) -> str:
+        return f"{CONTAMINATED} {self.digests}"
+
+    def __call__(self, pages: Pages) -> None:
+        matches = self.search(pages.texts)
+        for place, name in enumerate(self.columns):
+            pages.set(name, [match and match[place] for match in matches])
+        pages.drop(match and CONTAMINATED for match in matches)
+
+    def search(self, texts: Sequence[str]) -> list[Match | None]:
+        """For each text, the item with the highest score. Of equals it takes the longest."""
+        best: list[Match | None] = [None] * len(texts)
+        for pieces in batched(_pieces(texts), len(texts), index.CHARACTERS_AT_ONCE):
+            words = index.words_of([text for _, _, text in pieces])
+            anchors = index.anchors_of(words)
+            for benchmark in self.benchmarks:
+                for row, found in _index(benchmark).search(words, anchors):
+                    page, offset, _ = pieces[words.owners[found.start]]
+                    last = found.stop - 1
+                    start, stop = (
+                        words.starts[found.start],
+                        words.starts[last] + words.lengths[last],
+                    )
+                    match = Match(benchmark.name, row, found.score, offset + start, offset + stop)
+                    best[page] = min(best[page] or match, match, key=_rank)
+        return best
+
+    def tally(self, statistics: Statistics, batch: Batch) -> None:
+        """Count a batch that is being written, and keep a few passages for each benchmark."""
+        rows = np.flatnonzero(batch.reasons == CONTAMINATED).tolist()
+        if not rows:
+            return
+        columns = [batch.table[name].to_pylist() for name in self.columns]
+        names, items, scores, starts, stops = columns
+        passages = [""] * len(names)
+        for row in rows:
+            passages[row] = index.plain(batch.texts[row] or "")[starts[row] : stops[row]]
+        for name, pages in Counter(names[row] for row in rows).items():
+            statistics.counts[CONTAMINATED][name] += pages
+            statistics.offer(
+                f"{CONTAMINATED}:{name}",
+                batch,
+                np.array(names) == name,
+                scores=np.array(scores),
+                texts=passages,
+                note=lambda row: str(items[row]),
+            )
+
+    def describe(self, statistics: Statistics) -> list[dict[str, Any]]:
+        """For the manifest and the card. It holds no path, and no text of a page or an item."""
+        return [
+            {
+                "name": one.name,
+                "digest": one.digest,
+                "columns": one.taken,
+                "indexed": one.indexed,
+                "too_short": one.too_short,
+                "too_common": one.too_common,
+                "pages": statistics.counts[CONTAMINATED][one.name],
+            }
+            for one in self.benchmarks
+        ]
+
+    def examples(self, statistics: Statistics) -> list[dict[str, Any]]:
+        """For the report: the passages that `tally` kept, each beside its item."""
+        examples = []
+        for one in self.benchmarks:
+            pages = statistics.excerpts.get(f"{CONTAMINATED}:{one.name}", [])
+            rows = {int(page.note) for page in pages}
+            items = enumerate(islice(one.items(), max(rows) + 1)) if rows else ()
+            texts = {row: str(item) for row, item in items if row in rows}
+            examples += [
+                {
+                    "benchmark": one.name,
+                    "item": int(page.note),
+                    "item_text": texts[int(page.note)],
+                    "score": page.score,
+                    "source": page.source,
+                    "passage": page.text,
+                }
+                for page in pages
+            ]
+        return examples
+
+
+def _rank(match: Match) -> tuple[float, int, Match]:
+    return -match.score, match.start - match.stop, match
+
+
+def _pieces(texts: Sequence[str]) -> Iterator[tuple[tuple[int, int, str], int]]:
+    """Each with its page and its place there, and then its size."""
+    for page, text in enumerate(map(index.plain, texts)):
+        for start in range(0, max(1, len(text) - _OVERLAP), _PIECE - _OVERLAP):
+            piece = text[start : start + _PIECE]
+            yield (page, start, piece), len(piece)
