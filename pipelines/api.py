@@ -76,6 +76,7 @@ class _Curate(_Shared, total=False):
     threshold: int
     min_score: float
     keep: str | bool
+    decontaminate: Places
     top: str
     top_tokens: int | str
     by: str

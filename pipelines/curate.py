@@ -15,6 +15,7 @@ from edusieve.pipelines.cli.options import SHIPPED, Parser, shipped
 from edusieve.pipelines.curating import options as curate_options
 from edusieve.pipelines.curating.options import CurateOptions
 from edusieve.pipelines.runners.runner import choose_runner
+from edusieve.pipelines.running.lasting import NONE
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def run(options: CurateOptions, beam_flags: Sequence[str]) -> int:
     options.run.check(parser, runner)
     if options.asked.scored_only and not options.scores:
         raise EdusieveError("--scored-only needs --scores. To only score, pass --score-only.")
-    runner.check_paths([*options.scores, options.prefilter])
+    runner.check_paths([*options.scores, options.prefilter, *set(options.benchmarks) - {NONE}])
     inputs = [shipped(pattern) for pattern in options.run.input]
     options = replace(options, run=replace(options.run, input=inputs))
 

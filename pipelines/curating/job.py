@@ -13,7 +13,7 @@ from edusieve.pipelines.curating.chunk_size import usual_chunk_size
 from edusieve.pipelines.curating.options import CurateOptions, Model
 from edusieve.pipelines.curating.recipe import ANOTHER_MODEL, CurateRecipe
 from edusieve.pipelines.curating.rules import Rules, make_rules
-from edusieve.pipelines.running.lasting import block_lists
+from edusieve.pipelines.running.lasting import with_inherited
 from edusieve.pipelines.running.parts import check_parts
 from edusieve.transforms.duplicates.saved import SavedDuplicates
 from edusieve.transforms.duplicates.settings import MODES, Dedup
@@ -23,7 +23,9 @@ from edusieve.transforms.inputs import storage
 from edusieve.transforms.inputs.aside import Aside
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.outputs.scores import ScoreReport
+from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.conditions import Threshold
+from edusieve.transforms.stages.decontaminate import Decontaminate
 from edusieve.transforms.stages.deduplicate import Deduplicate
 from edusieve.transforms.stages.empty_text import EmptyText
 from edusieve.transforms.stages.prefilter import SkipByLearnt, SkipUnlikely
@@ -46,7 +48,10 @@ def make_job(
     if not (run.part or options.asked.scored_only):
         check_parts(lenders, files, "--scores")
     earlier = [one for one in (record, *(lender.record for lender in lenders)) if one]
-    block, recorded = block_lists(run.block_sites, earlier)
+    block, lists = with_inherited("block_sites", run.block_sites, earlier, BlockSites.of)
+    decontaminate, benchmarks = with_inherited(
+        "decontaminate", options.benchmarks, earlier, Decontaminate.of
+    )
     users = [UserStage(given, changes_text=False) for given in run.stages or ()]
     models = _pin(options.models or [Model(None, PUBLISHED)], options.max_tokens)
     added = [column for stage in users for column in stage.columns]
@@ -61,7 +66,11 @@ def make_job(
     usual = usual_chunk_size(files, run.part, on_gpu, local)
     usual = earlier[0]["settings"]["chunk_size"] if earlier else usual
     recipe = _in_full(rules.recipe, options, models, prefilter, users, usual)
-    recipe = replace(recipe, block_sites=sorted({one.checksum for one in block.lists}))
+    recipe = replace(
+        recipe,
+        block_sites=block.checksums if block else [],
+        decontaminate=decontaminate.digests if decontaminate else None,
+    )
     if record:
         _check_output(recipe, Lender(output, record))
     for lender in lenders:
@@ -70,7 +79,7 @@ def make_job(
     score = Score(models, compute, sources, bool(recipe.scored_only))
 
     stages = [
-        block if block.lists else None,
+        block,
         EmptyText(),
         rules.where,
         *users,
@@ -78,19 +87,24 @@ def make_job(
         prefilter or _to_learn(recipe, rules, score, output),
         score,
         rules.keep,
+        decontaminate,
         rules.top,
     ]
     return Job(
         recipe,
         tuple(filter(None, stages)),
-        ScoreReport(models, [recipe.by, recipe.keep]),
+        ScoreReport(models, [recipe.by, recipe.keep], decontaminate),
         output,
         Running(
             run.limit, run.on_conflict, run.verify, options.score_only or bool(run.part), gpus=gpus
         ),
         aside,
         tuple(lender.output for lender in lenders),
-        {"models": [asdict(_pinned(name, one)) for name, one in models.named.items()], **recorded},
+        {
+            "models": [asdict(_pinned(name, one)) for name, one in models.named.items()],
+            **lists,
+            **benchmarks,
+        },
     )
 
 

@@ -41,6 +41,7 @@ class CurateOptions:
     prefilter: str | None
     audit_share: float
     score_only: bool
+    benchmarks: list[str]
 
 
 def make_parser(description: str | None) -> Parser:
@@ -102,6 +103,15 @@ def make_parser(description: str | None) -> Parser:
     add("--where", metavar="SQL", help="a condition on input columns; other pages are not scored")
     add("--dedup", choices=[*MODES, "off"], help="drop copies before scoring (default off)")
     add("--dedup-within", choices=SCOPES, help="where a copy counts (default all)")
+    add(
+        "--decontaminate",
+        dest="benchmarks",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE[,question=COLUMN...]",
+        help="drop the pages that hold an item of these benchmarks; later runs and cuts keep them",
+    )
     rules = choosing.add_mutually_exclusive_group()
     parser.add_keep(rules)
     rules.add_argument("--keep", metavar="SQL", help="or a condition on input and model columns")

@@ -26,6 +26,7 @@ class CurateRecipe(Recipe):
     threshold: int | None = setting(inherited="rule")
     min_score: float | None = setting(inherited="rule")
     keep: str | None = setting(inherited="rule")
+    decontaminate: dict[str, str] | None = setting(fixed=False)  # each benchmark's digest
     top: str | None = setting(inherited="top")
     top_tokens: int | None = setting(inherited="top")
     by: str | None = setting(inherited="by")

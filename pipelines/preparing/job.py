@@ -5,12 +5,13 @@ import logging
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.preparing.options import PrepareOptions
 from edusieve.pipelines.preparing.recipe import VERSION, PrepareRecipe, all_thresholds
-from edusieve.pipelines.running.lasting import block_lists
+from edusieve.pipelines.running.lasting import with_inherited
 from edusieve.pipelines.running.parts import check_parts
 from edusieve.transforms.engine.job import Job, Running
 from edusieve.transforms.inputs.aside import Aside
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.outputs.funnel import FunnelReport, spared_rules
+from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.cleaning import language, tokens
 from edusieve.transforms.stages.cleaning.addresses import ReplaceAddresses
 from edusieve.transforms.stages.cleaning.extraction import Extract
@@ -33,7 +34,8 @@ def make_job(
     files: list[InputFile],
 ) -> Job:
     language.check(options.languages)
-    block, recorded = block_lists(options.run.block_sites, [record, *(one.record for one in parts)])
+    earlier = [one for one in (record, *(part.record for part in parts)) if one]
+    block, recorded = with_inherited("block_sites", options.run.block_sites, earlier, BlockSites.of)
     users = [UserStage(given, changes_text=True) for given in options.run.stages or ()]
     stored = record["settings"] if record else {}
     version = min(stored.get("version", VERSION), VERSION)
@@ -46,7 +48,7 @@ def make_job(
         languages=options.languages,
         rules=rule_set,
         thresholds=all_thresholds(options.thresholds, options.languages, rule_set),
-        block_sites=sorted({listed.checksum for listed in block.lists}),
+        block_sites=block.checksums if block else [],
         replace_addresses=not options.keep_addresses,
         drop_opted_out=(version > 1 and not options.keep_opted_out) or None,
     )
@@ -69,7 +71,7 @@ def make_job(
         log.info("%s", line)
 
     stages = [
-        block if block.lists else None,
+        block,
         Extract(recipe.text_column, keep_opted_out=not recipe.drop_opted_out),
         language.Language(recipe.languages, recipe.thresholds, by_prose=rule_set != "fineweb"),
         Rules(recipe.thresholds, by_prose=rule_set == "standard") if rule_set != "none" else None,

@@ -1,57 +1,45 @@
 """Options whose values last: every later run on an output, and every cut of it, has them too."""
 
+import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from edusieve.models.errors import EdusieveError
-
-if TYPE_CHECKING:
-    from edusieve.transforms.stages.block_sites import BlockSites
+from edusieve.models.urls import is_local
 
 T = TypeVar("T")
+Record = dict[str, Any]
 NONE = "none"  # Among the values, it stops the inheriting.
 
 
-def add_block_sites(group: Any) -> None:
-    group.add_argument(
-        "--block-sites",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="FILE",
-        help="drop the sites and pages in these lists, also from a finished output; later runs, "
-        "cuts and exports keep the lists",
-    )
-
-
 def with_inherited(
-    name: str, given: Sequence[str], records: Sequence[Any], load: Callable[[str], T]
-) -> list[T]:
-    """Load what the outputs with these `records` have under `name`, and then what is given."""
-    loaded, option = [], f"--{name.replace('_', '-')}"
-    inherited = [value for record in records if record for value in record.get(name, [])]
-    for value in dict.fromkeys(inherited) if NONE not in given else ():
-        try:
-            loaded.append(load(value))
-        except EdusieveError as error:
-            raise EdusieveError(
-                f"An earlier run was given {option} {value}, which still applies. {error} "
-                f"To go on without it, pass {option} {NONE}, and name those that should stay."
-            ) from error
-    return loaded + [load(value) for value in given if value != NONE]
+    name: str, given: Sequence[str], earlier: Sequence[Record], load: Callable[[list[str]], T]
+) -> tuple[T | None, Record]:
+    """Load the given files together with those that the `earlier` outputs record under `name`.
+
+    Also gives what this output must record, which is nothing if it has never had any.
+    """
+    option, own = f"--{name.replace('_', '-')}", [_absolute(one) for one in given if one != NONE]
+    if not given and any(one["settings"].get(name) and name not in one for one in earlier):
+        raise EdusieveError(f"An earlier run had {option}. Pass it again, or {option} {NONE}.")
+    recorded = [value for one in earlier for value in one.get(name, []) if NONE not in given]
+    values = list(dict.fromkeys([*recorded, *own]))
+    try:
+        loaded = load(values) if values else None
+    except EdusieveError as error:
+        if not (inherited := [value for value in values if value not in own]):
+            raise
+        raise EdusieveError(
+            f"{error} An earlier run was given {option} {' '.join(inherited)}, which still "
+            f"applies. To start afresh, pass {option} {NONE} and the files that should stay."
+        ) from error
+    return loaded, {name: values} if values or any(name in one for one in earlier) else {}
 
 
-def block_lists(
-    given: Sequence[str], records: Sequence[Any]
-) -> tuple["BlockSites", dict[str, Any]]:
-    """The stage, and what the output must record: nothing if it has never had a list."""
-    from edusieve.transforms.stages.block_sites import BlockSites, SiteList  # Slow for `--help`.
-
-    for record in filter(None, records):
-        if record["settings"].get("block_sites") and "block_sites" not in record and not given:
-            raise EdusieveError("An earlier run had block lists. Name them with --block-sites.")
-    lists = tuple(dict.fromkeys(with_inherited("block_sites", given, records, SiteList.at)))
-    had_lists = any("block_sites" in record for record in records if record)
-    return BlockSites(lists), {
-        "block_sites": [one.url for one in lists]
-    } if lists or had_lists else {}
+def _absolute(path: str) -> str:
+    """Links are not followed, so that a list may be renewed by pointing one elsewhere."""
+    return (
+        os.path.abspath(os.path.expanduser(path.removeprefix("file://")))
+        if is_local(path)
+        else path
+    )

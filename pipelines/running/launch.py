@@ -23,11 +23,11 @@ from edusieve.transforms.stages.block_sites import BlockSites, no_url
 from edusieve.transforms.stages.score import Score
 from edusieve.transforms.state import by_name
 from edusieve.transforms.state.claim import claim, locked
-from edusieve.transforms.state.entries import Entry, Status
+from edusieve.transforms.state.entries import LIVE, Entry, Status
 from edusieve.transforms.state.intake import enter_files, reopen
 from edusieve.transforms.state.ledger import LEDGER, Ledger
 from edusieve.transforms.state.output import MANIFEST, Output, Record
-from edusieve.transforms.state.receipts import DROPPED, KEPT
+from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, KEPT
 from edusieve.transforms.state.upstream import Upstream
 
 log = logging.getLogger(__name__)
@@ -63,8 +63,17 @@ def launch(
     if options.part:
         files = take_share(options.part, job.recipe.chunk_size, ledger, files)
     ledger.notes["left_out"] = selection.left_out
-    ledger.notes["folders"] = [KEPT, DROPPED] if job.recipe.save_dropped else [KEPT]
+    saved = {
+        KEPT: True,
+        DROPPED: job.recipe.save_dropped,
+        CONTAMINATED: "decontaminate" in job.record,
+    }
+    ledger.notes["folders"] = [folder for folder in saved if saved[folder]]
     enter_files(ledger, files, options.limit)
+    if saved[CONTAMINATED]:
+        benchmarks = storage.digest(job.recipe.settings["decontaminate"])
+        for entry in ledger.having(*LIVE):
+            ledger.update(entry, benchmarks=benchmarks)
     reopen(ledger, to_write=not job.running.score_only)
     if withdrawn := list(upstream.enter(ledger, options.on_conflict)):
         forgetting += withdrawn

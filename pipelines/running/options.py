@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli.options import Parser, number
 from edusieve.pipelines.runners.runner import Runner
-from edusieve.pipelines.running.lasting import NONE, add_block_sites
+from edusieve.pipelines.running.lasting import NONE
 
 if TYPE_CHECKING:
     from edusieve.transforms.stages.users import UserStage
@@ -97,7 +97,15 @@ def add_run_options(parser: Parser) -> None:
     parser.add_argument(
         "--save-dropped", action="store_true", help="write the dropped pages to dropped/ too"
     )
-    add_block_sites(parser)
+    parser.add_argument(
+        "--block-sites",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="drop the sites and pages in these lists, also from a finished output; later runs, "
+        "cuts and exports keep the lists",
+    )
     parser.set_defaults(input=[])
     add = parser.add_argument_group("running, and running again").add_argument
     add("--limit", type=number(int, 1), metavar="N", help="a trial on the first N pages")

@@ -11,7 +11,7 @@ from edusieve.transforms.stages.users import UserStage
 from edusieve.transforms.state.entries import DROPPED_AS, LIVE, Status
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import FORMAT, MANIFEST
-from edusieve.transforms.state.receipts import DROPPED, KEPT
+from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, KEPT
 
 
 def begin(job: Job, ledger: Ledger) -> None:
@@ -78,4 +78,5 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
         ],
         "shards": [vars(shard) for shard in shards if shard.folder == KEPT],
         "dropped_shards": [vars(shard) for shard in shards if shard.folder == DROPPED],
+        "contaminated_shards": [vars(shard) for shard in shards if shard.folder == CONTAMINATED],
     }

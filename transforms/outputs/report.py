@@ -15,6 +15,7 @@ from edusieve.transforms.outputs.distributions import Distribution, agreement
 from edusieve.transforms.outputs.other_cuts import other_cuts, why_no_command
 from edusieve.transforms.outputs.render import render
 from edusieve.transforms.outputs.tally import MOST_COMPARED, measures
+from edusieve.transforms.stages.decontaminate import Decontaminate
 from edusieve.version import __version__
 
 _MOST_DUMPS, _MOST_SITES = 200, 10
@@ -26,6 +27,7 @@ _PUBLIC = re.compile(
 def write_report_and_card(job: Job, manifest: dict[str, Any], statistics: Statistics) -> None:
     output, settings, models = job.output, manifest["settings"], manifest["models"]
     keep = None if settings["keep"] else Keep.of(settings["threshold"], settings["min_score"])
+    benchmarks = job.find(Decontaminate)
     facts = {
         "manifest": manifest,
         "statistics": statistics,
@@ -37,6 +39,7 @@ def write_report_and_card(job: Job, manifest: dict[str, Any], statistics: Statis
         "prefix": f"{models[0]['name']}_" if models and models[0]["name"] else "",
         "reasons": job.reasons,
         "version": __version__,
+        "contaminated": benchmarks.examples(statistics) if benchmarks else [],
     }
     output.write(
         "report.html", render("report.html", facts | _report(output, manifest, statistics, keep))

@@ -16,6 +16,7 @@ from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.outputs.report import write_report_and_card
 from edusieve.transforms.outputs.tally import Tally, tally_speed
 from edusieve.transforms.stages.conditions import KeepIf, Threshold
+from edusieve.transforms.stages.decontaminate import BENCHMARK, Decontaminate
 from edusieve.transforms.stages.prefilter import AUDITED, PREFILTER, SkipUnlikely
 from edusieve.transforms.stages.score import Models
 from edusieve.transforms.stages.top import RANK, Top
@@ -23,13 +24,16 @@ from edusieve.transforms.state.chunks import Work
 from edusieve.transforms.state.entries import LIVE
 from edusieve.transforms.state.ledger import Ledger
 
-_AFTER_SCORING = [*Threshold.reasons, *KeepIf.reasons, *Top.reasons]
+_AFTER_SCORING = [*Threshold.reasons, *KeepIf.reasons, *Decontaminate.reasons, *Top.reasons]
 
 
 class ScoreReport(Report):
-    def __init__(self, models: Models, rules: list[str | None]) -> None:
+    def __init__(
+        self, models: Models, rules: list[str | None], benchmarks: Decontaminate | None
+    ) -> None:
         """`rules` are --by and then --keep."""
         self._models, self._tally = models, Tally(models.schema, tuple(filter(None, rules)))
+        self._benchmarks = benchmarks
 
     def tally(self, statistics: Statistics, batch: Batch, chunk: Chunk) -> None:
         scored, names = (
@@ -43,6 +47,8 @@ class ScoreReport(Report):
             audited = scored & np.asarray(batch.table[AUDITED].fill_null(False))
             kept = int((audited & batch.kept).sum())
             statistics.counts["audit"].update(pages=int(audited.sum()), kept=kept)
+        if self._benchmarks and BENCHMARK in names:
+            self._benchmarks.tally(statistics, batch)
         ranks = batch.table[RANK].to_numpy() if RANK in names else None
         self._tally(statistics, batch, scored, ranks)
 
@@ -55,6 +61,7 @@ class ScoreReport(Report):
             "score_ranges": {} if statistics.older_files else statistics.ranges,
             "top": ledger.notes.get("top"),
             "duplicates": ledger.notes.get("duplicates"),
+            "contamination": self._benchmarks and self._benchmarks.describe(statistics),
             "prefilter": _recall(job.find(SkipUnlikely), statistics),
             "scored_on": [_setup(*pair) for pair in statistics.groups("hardware").items()],
             "last_run": _last_run(ledger) | {"score_only": job.running.score_only},

@@ -1,5 +1,6 @@
 """Bring written shards in line with block lists that have changed, without their input."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from edusieve.transforms.outputs.shards import is_sound, shard_writer
 from edusieve.transforms.stages.block_sites import BLOCKED, BlockSites, no_url
 from edusieve.transforms.state.entries import Entry, Status
 from edusieve.transforms.state.ledger import Ledger
-from edusieve.transforms.state.receipts import DROPPED, KEPT, Receipt, Shard, receipt_name
+from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, Receipt, Shard, receipt_name
 
 Json = dict[str, Any]  # a receipt as it is stored
 
@@ -100,15 +101,18 @@ class RemoveBlocked(Phase):
     def _count_as_blocked(
         self, entry: Entry, shard: Shard, blocked: np.ndarray, statistics: Statistics
     ) -> None:
-        if shard.folder not in (KEPT, DROPPED):
-            return  # It lists pages that are counted elsewhere.
         for table in self._rows(shard, blocked):
             texts = table["text"].to_pylist() if self.job.changes_text else [""] * len(table)
             batch, as_it_was = Batch(entry, 1, table, texts), Statistics()
-            if shard.folder == DROPPED:
-                batch.drop(table["reason"].to_numpy())
+            if shard.folder == CONTAMINATED:
+                statistics.counts[CONTAMINATED] -= Counter(table["benchmark"].to_pylist())
+                if self.job.recipe.save_dropped:
+                    continue  # These pages are counted with the dropped ones.
+                batch.reasons[:] = CONTAMINATED
+            else:
+                batch.drop(table["reason"].to_numpy() if shard.folder == DROPPED else batch.reasons)
+                self.job.report.tally(as_it_was, batch, Chunk(Task(entry), 0, 0))
             as_it_was.add(batch)
-            self.job.report.tally(as_it_was, batch, Chunk(Task(entry), 0, 0))
             statistics.subtract(as_it_was)
             batch.reasons[:] = BLOCKED
             statistics.add(batch)

@@ -18,10 +18,12 @@ from edusieve.transforms.inputs.formats.base import dump_column
 from edusieve.transforms.inputs.pages import changed
 from edusieve.transforms.outputs.shards import ShardWriter, is_sound, read_shard, shard_writer
 from edusieve.transforms.stages.block_sites import BLOCKED, BLOCKED_BY, BlockSites
+from edusieve.transforms.stages.decontaminate import BENCHMARK, ITEM, SCORE, Decontaminate
 from edusieve.transforms.stages.top import Top
 from edusieve.transforms.state.entries import DROPPED_AS, Entry, Status
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.receipts import (
+    CONTAMINATED,
     DROPPED,
     KEPT,
     Receipt,
@@ -32,6 +34,7 @@ from edusieve.transforms.state.receipts import (
 from edusieve.transforms.state.reconcile import dump_folder
 
 _REASON = Aside.of("reason")
+_FLAGS = {"benchmark": BENCHMARK, "item": ITEM, "score": SCORE}
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,11 @@ class WriteShards(phase.Phase):
                 _REASON.table(batch.table).append_column("reason", reasons),
                 ~batch.kept & (batch.reasons != BLOCKED),
             )
+        if CONTAMINATED in writer.schemas and (flagged := batch.reasons == CONTAMINATED).any():
+            names = [name for name in ("id", "url") if name in batch.table.column_names]
+            table = batch.table.select([*names, *_FLAGS.values()]).rename_columns([*names, *_FLAGS])
+            rows = pa.array(range(batch.start, batch.start + len(table)))
+            tables[CONTAMINATED] = table.append_column("row", rows), flagged
         dumps = dump_column(batch.table).to_pylist()
         folder_of = {dump: dump_folder(dump) for dump in dict.fromkeys(dumps)}
         if batch.entry.file.is_named:  # Its shard was named before its dump could be read.
@@ -177,9 +185,14 @@ class WriteShards(phase.Phase):
         return sound
 
     def _schemas(self, columns: pa.Schema) -> dict[str, pa.Schema]:
-        kept = self.job.schema(columns)
-        dropped = schemas.bare([*_REASON.schema(kept), pa.field("reason", pa.string())])
-        return {KEPT: kept, DROPPED: dropped} if self.job.recipe.save_dropped else {KEPT: kept}
+        wanted = {KEPT: (kept := self.job.schema(columns))}
+        if self.job.recipe.save_dropped:
+            wanted[DROPPED] = schemas.bare([*_REASON.schema(kept), pa.field("reason", pa.string())])
+        if "decontaminate" in self.job.record:
+            naming = [(one.name, one.type) for one in kept if one.name in ("id", "url")]
+            flags = [(name, Decontaminate.columns[own]) for name, own in _FLAGS.items()]
+            wanted[CONTAMINATED] = pa.schema([*naming, ("row", pa.int64()), *flags])
+        return wanted
 
     def _save(self, entry: Entry, receipt: Receipt, details: dict[str, Any]) -> None:
         record = details | asdict(receipt)

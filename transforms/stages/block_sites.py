@@ -64,6 +64,10 @@ class BlockSites(Stage):
     columns = {BLOCKED_BY: pa.uint64()}
     reads_text = False
 
+    @classmethod
+    def of(cls, urls: Sequence[str]) -> Self:
+        return cls(tuple(map(SiteList.at, urls)))
+
     def __call__(self, pages: Pages) -> None:
         if not pages.has("url"):
             raise no_url()
@@ -78,8 +82,12 @@ class BlockSites(Stage):
         return self.checksum
 
     @property
+    def checksums(self) -> list[str]:
+        return sorted({one.checksum for one in self.lists})
+
+    @property
     def checksum(self) -> str:
-        return storage.digest(sorted({one.checksum for one in self.lists})) if self.lists else ""
+        return storage.digest(self.checksums) if self.lists else ""
 
     def lines(self, urls: Sequence[str | None]) -> np.ndarray:
         """For each URL the hash of a line that blocks it, or 0."""

@@ -93,6 +93,7 @@ class Entry:
     quota: Quota | None = None
     verdicts: str = ""  # names the tables that say which of its pages are duplicates
     shard_verdicts: str = ""  # the verdicts of the rows in its shards, until it has a receipt
+    benchmarks: str = ""  # a digest of those whose items its shards must lack
 
     @property
     def url(self) -> str:
@@ -107,7 +108,8 @@ class Entry:
     def shards_made_from(self) -> str:
         """A digest of all that decides which rows its shards must hold."""
         reason = DROPPED_AS.get(self.status)
-        return digest(self.file.stamp, self.rows, self.verdicts, self.quota, reason)
+        benchmarks = [self.benchmarks] if self.benchmarks else []
+        return digest(self.file.stamp, self.rows, self.verdicts, self.quota, reason, *benchmarks)
 
     def to_json(self) -> dict[str, Any]:
         """Without the fields that have their defaults."""

@@ -16,7 +16,14 @@ from edusieve.transforms.inputs import schemas
 from edusieve.transforms.state import upgrade
 from edusieve.transforms.state.entries import DROPPED_AS, Entry, Sketch, Status
 from edusieve.transforms.state.output import Output
-from edusieve.transforms.state.receipts import KEPT, RECEIPTS, Receipt, receipt_name, schema_key
+from edusieve.transforms.state.receipts import (
+    DROPPED,
+    KEPT,
+    RECEIPTS,
+    Receipt,
+    receipt_name,
+    schema_key,
+)
 
 LEDGER = "_state/ledger.json"
 
@@ -88,12 +95,12 @@ class Ledger:
 
     @property
     def folders(self) -> list[str]:
-        """Those that hold shards: of the kept pages and, if they are saved, of the dropped ones."""
+        """Those that hold shards: of the kept pages, and of dropped ones that are saved."""
         return list(self.notes.get("folders", [KEPT]))
 
     def with_shards(self) -> list[Entry]:
         """The files whose rows must be written."""
-        others = self.having(*DROPPED_AS) if self.folders[1:] else []
+        others = self.having(*DROPPED_AS) if DROPPED in self.folders else []
         return self.having(Status.ACCEPTED) + [one for one in others if one.listed or one.shards]
 
     def shard_names(self, entry: Entry) -> set[str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.storage import digest
 
-KEPT, DROPPED = "data", "dropped"  # the folders of shards
+KEPT, DROPPED, CONTAMINATED = "data", "dropped", "contaminated"  # the folders of shards
 RECEIPTS = "_state/receipts"
 
 

@@ -51,11 +51,13 @@ class Source:
     pages: list[int]
     paths: list = field(default_factory=list)
     was: Path | None = None  # where it lay until another file was added there
+    blocked: set[int] = field(default_factory=set)
     kept: set[int] = field(default_factory=set)  # with --dedup, the texts that survive in it
 
 
 class History:
     flags, texts, writes = ("--threshold=0", "--chunk-size=40"), 10**9, 18
+    events = ("add", "edit", "move", "copy", "delete", "forget", "overwrite")
 
     def __init__(self, space, seed):
         self.space, self.random = space, random.Random(seed)
@@ -70,6 +72,7 @@ class History:
 
     def write(self, pages, path):
         columns = {"id": pages, "text": [f"cell {page % self.texts}" for page in pages]}
+        columns["url"] = [f"https://site{page % 5}.example/{page}" for page in pages]
         write(pa.table(columns | {"dump": [f"dump{page % 2}" for page in pages]}), path)
         return path
 
@@ -160,11 +163,43 @@ class Deduplicated(History):
                 assert dropped.get(page, page) == survivors[page % self.texts]
 
 
-@pytest.mark.parametrize(("kind", "seed"), [(History, 0), (History, 1), (Deduplicated, 2)])
-def test_the_shards_hold_what_they_should_after_every_run(space, kind, seed):
-    history = kind(space, seed)
-    events = ["add", "edit", "move", "copy", "delete", "forget", "overwrite"]
-    for event in ["add", *history.random.sample(events * 2, 12)]:
+class TakenDown(History):
+    """A block list grows, and now and then loses a line."""
+
+    events, writes = (*History.events, "block", "block", "unblock"), 30
+
+    def __init__(self, space, seed):
+        super().__init__(space, seed)
+        self.lines, self.list = [], space.folder / "takedowns.txt"
+        self.flags = (*self.flags, f"--block-sites={self.list}")
+        self.list.touch()
+
+    def block(self):
+        page = self.random.choice([page for source in self.sources for page in source.pages])
+        self.lines.append(f"site{page % 5}.example" + self.random.choice(["", f"/{page}"]))
+        self.list.write_text("\n".join(self.lines))
+
+    def unblock(self):
+        self.list.write_text("\n".join(lines := self.lines[1:]))
+        self.lines = lines
+
+    def check(self, held):
+        for source in self.sources:
+            sites = {page: f"site{page % 5}.example" for page in source.pages}
+            listed = {p for p, site in sites.items() if {site, f"{site}/{p}"} & set(self.lines)}
+            source.blocked = listed if source.paths else listed | source.blocked
+        assert held == sorted(p for one in self.sources for p in one.pages if p not in one.blocked)
+        blocked = self.space.manifest()["pages"]["dropped"].get("blocked_site", 0)
+        assert blocked == sum(len(source.blocked) for source in self.sources)
+
+
+SEEDS = range(*map(int, os.environ.get("HISTORIES", "0:4").split(":")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_shards_hold_what_they_should_after_every_run(space, seed):
+    history = [History, TakenDown, Deduplicated, TakenDown][seed % 4](space, seed)
+    for event in ["add", *history.random.sample(history.events * 2, 12)]:
         if not any(source.paths for source in history.sources):
             event = "add"
         flags = getattr(history, event)() or []
@@ -320,7 +355,7 @@ def fast(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("HISTORIES", "0:4").split(":"))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_history_of_all_features_ends_as_a_fresh_run_does(space, fast, seed):
     history = Mixed(space, fast, seed)
     history.add()
