@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
-BENCH := -m benchmarks.speed $(if $(PAGES),--pages "$(PAGES)") $(if $(MODEL),--model "$(MODEL)")
+INPUTS := $(if $(PAGES),--pages "$(PAGES)") $(if $(MODEL),--model "$(MODEL)")
+BENCH := -m benchmarks.speed $(INPUTS)
 
 # Without cached bytecode, every start of torch and Beam takes twenty seconds.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install test-flink test-slurm lint bench gpu constraints
+.PHONY: demo test test-install test-flink test-slurm lint bench bench-all gpu constraints
 
 demo: .venv/installed
 	$(BIN)/python -m pipelines.curate --runner=DirectRunner
@@ -30,6 +31,10 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev .venv/peers/nncf
 	PYTHONPATH=.venv/peers $(BIN)/python $(BENCH)
+
+bench-all: .venv/installed-dev .venv/peers/nncf
+	PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.everything $(INPUTS) \
+		$(if $(WARC),--warc "$(WARC)") $(if $(PEER),--peer "$(PEER)") $(if $(ONLY),--only "$(ONLY)")
 
 # Apart from the product, and without their telemetry.
 .venv/peers/nncf: | $(BIN)/uv

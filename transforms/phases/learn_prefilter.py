@@ -102,17 +102,17 @@ class ScoreSample(ProcessChunks):
     def _share(self, rounds: list[_Round], drawn_rows: int, all_rows: int) -> float:
         from edusieve.models.prefilter.recall import kept_needed  # SciPy is slow to import.
 
-        most = min(1.0, all_rows / drawn_rows / 2)  # Past half of all, little is left to gain.
         if not rounds:
-            return min(most, _FIRST_PAGES / drawn_rows)
+            return min(_FIRST_PAGES, all_rows / 2) / drawn_rows
         last = rounds[-1]
-        # Enough kept pages to vouch for the cut, and to learn from. A large input pays for more.
-        enough = 3 * kept_needed(self._stage.promised_recall) * (last.pages + 1) / (last.kept + 1)
-        affordable = _LEAST_SHARE * last.reached * all_rows / drawn_rows
-        wanted = min(_MOST_PAGES, max(enough, affordable, _FIRST_PAGES))
-        if wanted < 1.25 * last.pages:
+        pages = last.reached * all_rows / drawn_rows
+        fewest = kept_needed(self._stage.promised_recall) * (last.pages + 1) / (last.kept + 1)
+        # The promise needs the `fewest`. More teach the student, but leave less to be skipped.
+        wanted = min(max(3 * fewest, _LEAST_SHARE * pages, _FIRST_PAGES), pages / 2)
+        wanted = min(max(wanted, 1.15 * fewest), _MOST_PAGES)
+        if last.pages >= max(fewest, 0.8 * wanted):
             return last.share
-        return max(last.share, min(most, wanted / max(1, last.reached)))
+        return max(last.share, min(1.0, wanted / max(1, last.reached)))
 
     def _read(self, ledger: Ledger, tasks: list[Task]) -> tuple[int, list[str], np.ndarray]:
         """How many pages could be drawn, and the sample's texts and scores in random order."""
