@@ -148,3 +148,12 @@ def test_the_report_counts_old_and_new_files_together(v1):
     assert sum(after["int_score_histogram"].values()) == sum(old.values()) + 50
     assert f"--threshold 3</label></td><td>2.5</td><td>{after['pages']['kept']}<" in report
     assert report.count('class="verdict') == report.count("<article>") > 0
+
+
+def test_a_takedown_keeps_every_other_row_of_an_old_output(v1):
+    before = pa.concat_tables(rows("finished").values()).to_pylist()
+    shutil.rmtree("in")
+    Path("sites.txt").write_text(before[0]["url"])
+    assert curate.main([*PAGES, "--output=finished", "--block-sites=sites.txt"]) == 0
+    assert pa.concat_tables(rows("finished").values()).to_pylist() == before[1:]
+    assert manifest("finished")["pages"]["dropped"]["blocked_site"] == 1

@@ -113,7 +113,11 @@ class Statistics:
     def subtract(self, other: Self) -> None:
         """Take out the counts of some of its pages."""
         for group, counter in other.counts.items():
-            self.counts[group] -= counter
+            own = self.counts[group]
+            for name in counter.keys() & own.keys():  # Rare sites were never counted.
+                own[name] -= counter[name]
+                if not own[name]:
+                    del own[name]
         for site in self.counts["sites_listed"].keys() - self.counts["sites"].keys():
             del self.counts["sites_listed"][site]
 

@@ -77,6 +77,7 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
             {"path": url, "reason": why} for url, why in ledger.notes.get("left_out", {}).items()
         ],
         "shards": [vars(shard) for shard in shards if shard.folder == KEPT],
+        "thinned": sorted(name for receipt in receipts.values() for name in receipt.thinned),
         "dropped_shards": [vars(shard) for shard in shards if shard.folder == DROPPED],
         "contaminated_shards": [vars(shard) for shard in shards if shard.folder == CONTAMINATED],
     }

@@ -22,9 +22,9 @@ def phases_of(job: Job) -> tuple[list[Phase], WriteManifest]:
     writes = not job.running.score_only
     identify: list[Phase] = [IdentifyFiles(job)] if writes else []
     cut: list[Phase] = [CutTop(job, top)] if (top := job.find(Top)) else []
+    block: list[Phase] = [RemoveBlocked(job)] if "block_sites" in job.record else []
 
-    phases: list[Phase] = [RemoveBlocked(job)] if "block_sites" in job.record else []
-    phases.append(InspectFiles(job))
+    phases = [*block, InspectFiles(job)]
     if job.running.fetches:
         phases += [CleanCrawl(job, patient=False), CleanCrawl(job, patient=True)]
     learns = job.find(SkipByLearnt)
@@ -36,4 +36,4 @@ def phases_of(job: Job) -> tuple[list[Phase], WriteManifest]:
         phases += [*process, *identify]
     if writes:
         phases += [*cut, WriteShards(job)]
-    return phases, WriteManifest(job, cut)
+    return phases, WriteManifest(job, [*block, *cut])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,13 @@ from edusieve.transforms.inputs import formats, schemas
 from edusieve.transforms.inputs.formats import InputError, InputFile
 from edusieve.transforms.outputs.shards import is_sound, shard_writer
 from edusieve.transforms.stages.block_sites import BLOCKED, BlockSites, no_url
+from edusieve.transforms.state import upgrade
 from edusieve.transforms.state.entries import Entry, Status
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, Receipt, Shard, receipt_name
 
 Json = dict[str, Any]  # a receipt as it is stored
+_CHANGING = "changing"  # in place of the lists' checksum, while some rows may still have to go
 
 
 class _File(NamedTuple):
@@ -55,26 +58,20 @@ class RemoveBlocked(Phase):
         kept = Receipt.from_json(record).kept
         if self._stage.lists and entry.rows and "url" not in schemas.decode(entry.columns).names:
             raise no_url()
-        record = self._note(entry, record)
-        record = self._remove_noted(entry, record) | {"lists": self._stage.checksum}
-        # A line that blocked one of its pages has been taken off.
-        self._save(entry, record | {"unblocked": not self._stage.has(record["blocked_by"])})
+        record = self._remove_noted(entry, self._note(entry, record))
+        record["lists"] = _CHANGING if record["damaged"] else self._stage.checksum
+        record["unblocked"] = not self._stage.has(record["blocked_by"])
+        self._save(entry, record)
         progress.report(self.output, self.label, files=1)
         return entry.id, kept - Receipt.from_json(record).kept
 
     def commit(self, ledger: Ledger, results: list[tuple[str, int]]) -> None:
         ledger.notes["work"]["removed"] = sum(dict(results).values())
-        if shown := ledger.notes.get("duplicates"):
-            shown["pairs"] = [pair for pair in shown["pairs"] if not self._may_show_blocked(pair)]
-        to_sign = (one for one in ledger.having(Status.TAKEN, Status.ACCEPTED) if one.workable)
-        if ledger.notes.get("matched_with", "") != self._stage.checksum and not all(
-            map(ledger.finished, to_sign)
-        ):  # Other pages now reach the matching for duplicates.
-            ledger.notes.pop("matched", None)
+        present = [one for one in ledger.having(Status.TAKEN, Status.ACCEPTED) if one.workable]
+        changed = ledger.notes.get("matched_with", "") != self._stage.checksum
+        if changed and not all(map(ledger.finished, present)):
+            ledger.notes.pop("matched", None)  # Other pages now reach the search for duplicates.
             ledger.notes["matched_with"] = self._stage.checksum
-
-    def _may_show_blocked(self, pair: Json) -> bool:
-        return "urls" not in pair or bool(self._stage.lines(pair["urls"]).any())
 
     def _note(self, entry: Entry, record: Json) -> Json:
         """Save the receipt as it will be, but for its shards. Only their URLs are read."""
@@ -82,7 +79,7 @@ class RemoveBlocked(Phase):
         blocked_by, removing = set(record.get("blocked_by", [])), {}
         for shard in Receipt.from_json(record).shards if self._stage.lists else ():
             try:
-                urls = pa.concat_tables(self._read(shard, ["url"]))["url"]
+                urls = pa.concat_tables(formats.read(self._file(shard), columns=["url"]))["url"]
                 lines = self._stage.lines(schemas.as_text(urls).to_pylist())
                 if lines.any() and is_sound(self.output, shard):
                     removing[shard.path] = np.flatnonzero(lines).tolist()
@@ -95,7 +92,7 @@ class RemoveBlocked(Phase):
         self._stage.erase(statistics)
         record |= {"statistics": statistics.to_json(), "blocked_by": sorted(blocked_by)}
         if removing:
-            self._save(entry, record := record | {"removing": removing, "lists": "changing"})
+            self._save(entry, record := record | {"removing": removing, "lists": _CHANGING})
         return record
 
     def _count_as_blocked(
@@ -103,7 +100,7 @@ class RemoveBlocked(Phase):
     ) -> None:
         for table in self._rows(shard, blocked):
             texts = table["text"].to_pylist() if self.job.changes_text else [""] * len(table)
-            batch, as_it_was = Batch(entry, 1, table, texts), Statistics()
+            batch, as_it_was = Batch(entry, 0, table, texts), Statistics()
             if shard.folder == CONTAMINATED:
                 statistics.counts[CONTAMINATED] -= Counter(table["benchmark"].to_pylist())
                 if self.job.recipe.save_dropped:
@@ -111,7 +108,7 @@ class RemoveBlocked(Phase):
                 batch.reasons[:] = CONTAMINATED
             else:
                 batch.drop(table["reason"].to_numpy() if shard.folder == DROPPED else batch.reasons)
-                self.job.report.tally(as_it_was, batch, Chunk(Task(entry), 0, 0))
+                self.job.report.tally(as_it_was, batch, Chunk(Task(entry), 0, len(table)))
             as_it_was.add(batch)
             statistics.subtract(as_it_was)
             batch.reasons[:] = BLOCKED
@@ -130,33 +127,30 @@ class RemoveBlocked(Phase):
                 self.output.remove(shard.path)
             else:
                 shards.append(self._thinned(shard, staying))
-        return record | {"shards": list(map(asdict, shards))}
+        thinned = sorted({*record.get("thinned", []), *removing})
+        return record | {"shards": list(map(asdict, shards)), "thinned": thinned}
 
     def _thinned(self, shard: Shard, staying: np.ndarray) -> Shard:
         left = replace(shard, rows=int(staying.sum()))
         try:
-            layout = formats.inspect(self._file(shard), 1)
-            if layout.rows == left.rows:
-                staying = staying[staying]
-            elif layout.rows != shard.rows:
-                return left  # It is not ours, and so is found to be damaged.
-            with shard_writer(self.output, {shard.folder: schemas.bare(layout.schema)}) as writer:
-                for table in self._rows(shard, staying):
-                    writer.add(
-                        shard.path, schemas.conform(table, list(writer.schemas[shard.folder]))
-                    )
+            rows = formats.inspect(self._file(shard), 1).rows
+            if rows not in (shard.rows, left.rows):
+                return left  # It has been altered, and is then found to be damaged.
+            staying = staying if rows == shard.rows else staying[staying]
+            tables = self._rows(shard, staying)
+            schema = schemas.bare(schemas.plain((first := next(tables)).schema))
+            with shard_writer(self.output, {shard.folder: schema}) as writer:
+                for table in chain([first], tables):
+                    writer.add(shard.path, schemas.conform(table, list(schema)))
                 return writer.commit()[0]
         except InputError:
             return left
 
     def _rows(self, shard: Shard, chosen: np.ndarray) -> Iterator[pa.Table]:
-        for table in self._read(shard, None):
+        for table in formats.read(file := self._file(shard)):
             here, chosen = chosen[: len(table)], chosen[len(table) :]
             if here.any():
-                yield table.filter(here)
-
-    def _read(self, shard: Shard, columns: list[str] | None) -> Iterator[pa.Table]:
-        return formats.read(self._file(shard), columns=columns)
+                yield upgrade.shard_rows(table.filter(here), shard, file.size)
 
     def _file(self, shard: Shard) -> InputFile:
         return InputFile(

@@ -12,6 +12,7 @@ from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.finding.common_crawl import origin
 from edusieve.transforms.outputs import manifest
 from edusieve.transforms.outputs.totals import totals
+from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.deduplicate import Deduplicate
 from edusieve.transforms.state import upstream
 from edusieve.transforms.state.chunks import remove_chunks
@@ -36,6 +37,8 @@ class WriteManifest(Phase):
 
     def finish(self, ledger: Ledger) -> Manifest:
         running, statistics = self.job.running, totals(ledger)
+        if (block := self.job.find(BlockSites)) and (shown := ledger.notes.get("duplicates")):
+            block.erase_copies(shown)
         described = manifest.describe(self.job, ledger, statistics)
         errors = sorted({entry.error for entry in ledger.having(*LIVE) if entry.error})
         gaps = list(_gaps(ledger))

@@ -109,6 +109,12 @@ class BlockSites(Stage):
         for site in compress(sites, self.lines(sites)):
             del statistics.counts["sites"][site], statistics.counts["sites_listed"][site]
 
+    def erase_copies(self, shown: dict[str, list[dict[str, Any]]]) -> None:
+        """The same for what a report shows of duplicates. A page's id may be its URL."""
+        pairs, groups = shown["pairs"], shown["largest_groups"]
+        pairs[:] = [one for one in pairs if "urls" in one and not self.lines(one["urls"]).any()]
+        groups[:] = compress(groups, self.lines([group["id"] for group in groups]) == 0)
+
     def _listed(self, hashes: np.ndarray) -> np.ndarray:
         return np.any([np.zeros(len(hashes), bool), *(one.has(hashes) for one in self.lists)], 0)
 

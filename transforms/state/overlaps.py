@@ -1,7 +1,7 @@
 """Which files share pages, and how many. Sketches find candidates, and all their hashes decide."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from edusieve.transforms.inputs.storage import digest
 from edusieve.transforms.state.chunks import SavedChunks
 from edusieve.transforms.state.entries import SKETCH_SIZE, Entry, Sketch
+from edusieve.transforms.state.ledger import Ledger
 
 # Two sketches may miss each other where one file has this many times the other's pages.
 _LOPSIDED = 4
@@ -18,12 +19,11 @@ _FILES_A_MARK = 32
 
 
 class Overlaps:
-    """`together` names the versions of files that another output holds side by side."""
-
-    def __init__(
-        self, entries: Sequence[Entry], chunks: SavedChunks, together: Collection[str] = ()
-    ) -> None:
-        self._entries, self._chunks, self._together = entries, chunks, set(together)
+    def __init__(self, entries: Sequence[Entry], ledger: Ledger) -> None:
+        self._entries, self._chunks = entries, SavedChunks(ledger.output)
+        # The versions of files that another output holds side by side.
+        self._together = set(ledger.notes.get("together", ()))
+        self._thinned = set(ledger.notes.get("thinned", ()))
         self._saved = lru_cache(8)(self._load)
         self._linked: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
         self._by_mark: defaultdict[object, list[Entry]] = defaultdict(list)
@@ -92,7 +92,7 @@ class Overlaps:
 
     def is_edit(self, old: Entry, new: Entry) -> bool:
         """Whether `new`, at the same path, is a later version of `old`."""
-        if old.key == new.key:
+        if old.key == new.key or new.id in self._thinned:
             return True
         return self.share(old, new) > 0.5 and not self.lost_its_end(old, new)
 

@@ -35,6 +35,7 @@ class Receipt:
     damaged: bool = False  # A shard failed a check, or was being replaced.
     lists: str = ""  # the checksum of the block lists whose pages its shards lack
     unblocked: bool = False  # They also lack pages that are no longer on those lists.
+    thinned: tuple[str, ...] = ()  # the shards that a takedown has cut down or removed
 
     def shards_in(self, folder: str) -> list[Shard]:
         return [shard for shard in self.shards if shard.folder == folder]

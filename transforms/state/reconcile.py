@@ -7,7 +7,6 @@ from itertools import count
 
 from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.storage import digest
-from edusieve.transforms.state.chunks import SavedChunks
 from edusieve.transforms.state.entries import Entry, Status
 from edusieve.transforms.state.identity import Identity, identify
 from edusieve.transforms.state.ledger import Ledger
@@ -20,7 +19,7 @@ log = logging.getLogger(__name__)
 def reconcile(ledger: Ledger, on_conflict: str | None) -> None:
     """Decide on the new files, which have been read through. A conflict is that file's error."""
     held, others = ledger.having(Status.ACCEPTED), ledger.having(Status.TAKEN, Status.OVERRULED)
-    overlaps = Overlaps(held + others, SavedChunks(ledger.output), ledger.notes.get("together", ()))
+    overlaps = Overlaps(held + others, ledger)
     new = [entry for entry in others if entry.workable and entry.status == Status.TAKEN]
     overlaps.probe(new)
     new.sort(key=lambda entry: entry.url)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import filterfalse
-from typing import Any
+from typing import Any, NamedTuple
 
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.inputs.finding import path_lists
@@ -18,30 +18,42 @@ _INSIDE = re.compile(r"/data(/[^/]+){0,2}$")
 _GOING = "A run there is still going, or was stopped."
 
 
+class _State(NamedTuple):
+    unfinished: str | None  # why it is not complete
+    shards: set[str]
+    thinned: set[str]  # those that a takedown has cut down or removed
+
+
 class Upstream:
     """Make it before listing `folders`, so that a run which ends meanwhile is not seen as done."""
 
     def __init__(self, folders: Iterable[str]) -> None:
-        self._outputs: dict[str, tuple[str | None, set[str]] | None] = {}
+        self._outputs: dict[str, _State | None] = {}
         for folder in filterfalse(path_lists.is_list, folders):
             self._look(_INSIDE.sub("", folder))
 
     def enter(self, ledger: Ledger, on_conflict: str | None) -> Iterator[str]:
         """Note the unfinished outputs and the withdrawn shards. Yields what there is to tell."""
         before, unfinished = ledger.notes.get("upstream", {}), {}
+        ledger.notes["thinned"] = []
         shards = [(e, shard) for e in ledger.having(*LIVE) if (shard := _SHARD.fullmatch(e.url))]
         listed = {shard[1] for entry, shard in shards if entry.listed}
         for entry, shard in shards:
             root, name = shard.groups()
             found = self._look(root)
             # Only a run that lists an output again has all that it finished since.
-            unfinished[root] = found[0] if found and root in listed else before.get(root)
-            withdrawn = not entry.listed and (name not in found[1] if found else entry.withdrawn)
+            unfinished[root] = found.unfinished if found and root in listed else before.get(root)
+            withdrawn = not entry.listed and (
+                name not in found.shards if found else entry.withdrawn
+            )
+            thinned = bool(found and name in found.thinned)
+            if thinned and entry.status == Status.TAKEN:  # So that it is taken for an edit.
+                ledger.notes["thinned"].append(entry.id)
             if not withdrawn:
                 ledger.update(entry, withdrawn=None)
             elif entry.withdrawn == "kept":
                 continue
-            elif on_conflict == "replace" or entry.status != Status.ACCEPTED:
+            elif thinned or on_conflict == "replace" or entry.status != Status.ACCEPTED:
                 yield f"{root} has withdrawn {name}, so it is forgotten here too."
                 ledger.retire(entry)
             elif on_conflict == "add":
@@ -51,8 +63,8 @@ class Upstream:
                 ledger.update(entry, withdrawn="open")
         ledger.notes["upstream"] = {root: why for root, why in unfinished.items() if why}
 
-    def _look(self, root: str) -> tuple[str | None, set[str]] | None:
-        """If `root` is an output: why it is not complete, and the shards that it holds."""
+    def _look(self, root: str) -> _State | None:
+        """None unless `root` is an output."""
         if root not in self._outputs:
             self._outputs[root] = None
             with suppress(OSError):  # Access may end at the input's own folder.
@@ -60,17 +72,18 @@ class Upstream:
         return self._outputs[root]
 
 
-def _state(folder: Folder) -> tuple[str | None, set[str]] | None:
+def _state(folder: Folder) -> _State | None:
     manifest: Any = None
     with suppress(EdusieveError):
         manifest = folder.read_json(MANIFEST)
     if not (isinstance(manifest, dict) and {"complete", "last_run", "shards"} <= manifest.keys()):
-        return (_GOING, set(folder.sizes("data"))) if folder.read(CLAIM) else None
+        return _State(_GOING, set(folder.sizes("data")), set()) if folder.read(CLAIM) else None
     why = (
         _GOING if "id" not in manifest["last_run"] else "Its last run had --limit or --score-only."
     )
     why = next(iter(manifest["problems"]), why)
-    return None if manifest["complete"] else why, {shard["path"] for shard in manifest["shards"]}
+    shards = {shard["path"] for shard in manifest["shards"]}
+    return _State(None if manifest["complete"] else why, shards, set(manifest.get("thinned", [])))
 
 
 def problems(ledger: Ledger) -> Iterator[str]:

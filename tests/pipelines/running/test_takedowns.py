@@ -172,3 +172,14 @@ def test_prepare_takes_pages_out_and_brings_them_back(space):
     )
     assert prepare.main([*flags, "--block-sites=none"]) == 0
     assert space.table() == whole
+
+
+def test_the_next_step_follows_a_takedown_without_a_conflict(space):
+    first = space.folder / "first"
+    assert space.run("--threshold=0", output=first) == 0
+    assert space.run(*FLAGS, input=first / "data") == 0
+    space.sites.write_text("gone.example\nb.example/page-29\n")
+    assert space.run("--threshold=0", f"--block-sites={space.sites}", output=first) == 0
+    assert space.run(*FLAGS, input=first / "data") == 0
+    assert (len(rows(space.output)), space.work()[0]) == (44, 0)
+    assert not traces(space.output, "gone.example")
