@@ -33,6 +33,7 @@ class _Launch(TypedDict, total=False):
 class _Shared(_Launch, total=False):
     stages: Sequence[PageFunction | Stage | str]
     stage: Places
+    block_sites: Places
     save_dropped: bool
     limit: int
     forget: Places
@@ -49,7 +50,6 @@ class _Prepare(_Shared, total=False):
     crawl_root: Place
     files: int
     parts: Places
-    block_sites: Places
     language: str | Sequence[str]
     rules: Literal["standard", "fineweb", "none"]
     thresholds: Mapping[str, float | Literal["off"] | None]
@@ -65,6 +65,7 @@ class _Curate(_Shared, total=False):
     precision: str
     scored_only: bool
     score_only: bool
+    recall: float
     prefilter: Place
     audit_share: float
     chunk_size: int
@@ -74,6 +75,7 @@ class _Curate(_Shared, total=False):
     threshold: int
     min_score: float
     keep: str | bool
+    decontaminate: Places
     top: str
     top_tokens: int | str
     by: str

@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 _SHARD = re.compile(r"(.*)/data/[^/]+/(\d+/)?[^/]+")
 # The settings that a card may show. Others, such as block lists, are the maker's own affair.
-_TOLD = "languages rules where dedup dedup_within threshold min_score keep top top_tokens by per"
-_TOLD += " split repeat"
+_TOLD = """languages rules where dedup dedup_within recall threshold min_score keep decontaminate
+    top top_tokens by per split repeat""".split()
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ def _step(output: Output, pages: dict[str, Any] | None) -> Iterator[dict[str, An
             for model in record["models"]:
                 name = re.sub(r"^(/|.*://)(.*/)?", "", model["model"])  # Of a path, only its end.
                 words += ["--model", f"{model['name']}={name}" if model["name"] else name]
-            for name in (one for one in _TOLD.split() if settings.get(one) is not None):
-                values = settings[name] if isinstance(settings[name], list) else [settings[name]]
+            for name in (one for one in _TOLD if settings.get(one) is not None):
+                values = value if isinstance(value := settings[name], list | dict) else [value]
                 words += [flag(name.replace("languages", "language")), *map(str, values)]
             words += [f"--stage={one.partition('@')[0]}" for one in settings.get("stages") or []]
             yield {"command": record["command"], "options": shlex.join(words), "pages": pages}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli.options import Parser, number
 from edusieve.pipelines.runners.runner import Runner
+from edusieve.pipelines.running.lasting import NONE
 
 if TYPE_CHECKING:
     from edusieve.transforms.stages.users import UserStage
@@ -61,6 +62,7 @@ class RunOptions(LaunchOptions):
     machine_price: float | None
     save_dropped: bool
     stage: list[Any]  # FILE:FUNCTION or, from Python, a function or a Stage
+    block_sites: list[str]
     crawl_root: str | None = None
     files: int | None = None  # how many of those that the lists name
 
@@ -77,6 +79,7 @@ class RunOptions(LaunchOptions):
             raise EdusieveError("--estimate times this machine: pass --dry-run, and no --runner.")
         if self.machine_price is not None and not self.estimate:
             raise EdusieveError("--machine-price needs --dry-run --estimate.")
+        runner.check_paths(set(self.block_sites) - {NONE})
 
     def settings(self, stages: Sequence["UserStage"]) -> dict[str, Any]:
         """Those that every recipe has."""
@@ -120,6 +123,15 @@ def add_run_options(parser: Parser) -> None:
     )
     parser.add_argument(
         "--save-dropped", action="store_true", help="write the dropped pages to dropped/ too"
+    )
+    parser.add_argument(
+        "--block-sites",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="drop the sites and pages in these lists, also from a finished output; later runs, "
+        "cuts and exports keep the lists",
     )
     add("--limit", type=number(int, 1), metavar="N", help="a trial on the first N pages")
     add("--estimate", action="store_true", help="with --dry-run: time a sample on this machine")

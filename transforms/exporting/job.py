@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +46,7 @@ class Export:
     def reasons(self) -> dict[str, str]:
         reasons: dict[str, str] = {}
         for own in (stage.reasons for stage in self.stages):
-            reasons |= own if isinstance(own, dict) else {one: one for one in own}
+            reasons |= own if isinstance(own, Mapping) else {one: one for one in own}
         return reasons | {NOT_SAMPLED: "Left out by --repeat"}
 
     def reads(self, column: str) -> bool:
@@ -57,7 +58,7 @@ class Export:
     def place(self, batch: Batch, source: int, counts: Counter[str]) -> tuple[np.ndarray, ...]:
         """Each page's folder, and how often it is written there. `source` counts the inputs."""
         for stage in self.stages:
-            if pages := Pages(batch, pa.schema([])):
+            if pages := Pages(batch, pa.schema(stage.columns.items())):
                 stage(pages)
         folders, copies = self._folders(batch), batch.kept.astype(np.int64)
         training = batch.kept & (self.recipe.by_dump or folders == TRAIN)

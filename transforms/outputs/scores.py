@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from edusieve.models.classifiers.interface import Classifier
+from edusieve.models.prefilter.prefilter import SETTINGS
 from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.job import Job, Manifest, Report
 from edusieve.transforms.engine.stage import Chunk
 from edusieve.transforms.engine.statistics import Statistics
+from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.outputs.report import write_report_and_card
 from edusieve.transforms.outputs.tally import Tally, tally_speed
 from edusieve.transforms.stages.conditions import KeepIf, Threshold
+from edusieve.transforms.stages.decontaminate import BENCHMARK, Decontaminate
 from edusieve.transforms.stages.prefilter import AUDITED, PREFILTER, SkipUnlikely
 from edusieve.transforms.stages.score import Models
 from edusieve.transforms.stages.top import RANK, Top
@@ -21,13 +24,16 @@ from edusieve.transforms.state.chunks import Work
 from edusieve.transforms.state.entries import LIVE
 from edusieve.transforms.state.ledger import Ledger
 
-_AFTER_SCORING = [*Threshold.reasons, *KeepIf.reasons, *Top.reasons]
+_AFTER_SCORING = [*Threshold.reasons, *KeepIf.reasons, *Decontaminate.reasons, *Top.reasons]
 
 
 class ScoreReport(Report):
-    def __init__(self, models: Models, rules: list[str | None]) -> None:
+    def __init__(
+        self, models: Models, rules: list[str | None], benchmarks: Decontaminate | None
+    ) -> None:
         """`rules` are --by and then --keep."""
         self._models, self._tally = models, Tally(models.schema, tuple(filter(None, rules)))
+        self._benchmarks = benchmarks
 
     def tally(self, statistics: Statistics, batch: Batch, chunk: Chunk) -> None:
         scored, names = (
@@ -41,6 +47,8 @@ class ScoreReport(Report):
             audited = scored & np.asarray(batch.table[AUDITED].fill_null(False))
             kept = int((audited & batch.kept).sum())
             statistics.counts["audit"].update(pages=int(audited.sum()), kept=kept)
+        if self._benchmarks and BENCHMARK in names:
+            self._benchmarks.tally(statistics, batch)
         ranks = batch.table[RANK].to_numpy() if RANK in names else None
         self._tally(statistics, batch, scored, ranks)
 
@@ -53,6 +61,7 @@ class ScoreReport(Report):
             "score_ranges": {} if statistics.older_files else statistics.ranges,
             "top": ledger.notes.get("top"),
             "duplicates": ledger.notes.get("duplicates"),
+            "contamination": self._benchmarks and self._benchmarks.describe(statistics),
             "prefilter": _recall(job.find(SkipUnlikely), statistics),
             "scored_on": [_setup(*pair) for pair in statistics.groups("hardware").items()],
             "last_run": _last_run(ledger) | {"score_only": job.running.score_only},
@@ -87,13 +96,13 @@ def _setup(name: str, work: Counter[str]) -> dict[str, Any]:
 
 
 def _recall(stage: SkipUnlikely | None, statistics: Statistics) -> dict[str, Any] | None:
-    if stage is None:
+    if stage is None or not Folder(stage.url).read(SETTINGS):
         return None
     from edusieve.models.prefilter.recall import estimate_recall  # SciPy is slow to import.
 
     pages, audit = statistics.counts["pages"], statistics.counts["audit"]
     found = estimate_recall(
-        kept_through=pages["kept"] - audit["kept"],
+        kept_through=max(0, pages["kept"] - audit["kept"]),
         unscored=pages[PREFILTER],
         audited=audit["pages"],
         audited_kept=audit["kept"],
@@ -110,7 +119,7 @@ def _recall(stage: SkipUnlikely | None, statistics: Statistics) -> dict[str, Any
 
 
 def _last_run(ledger: Ledger) -> dict[str, Any]:
-    workers = [Work(**one) for one in ledger.notes["work"].get("scoring", [])]
+    workers = Work.by_worker(Work(**one) for one in ledger.notes["work"].get("scoring", []))
     scored = sum(work.scored for work in workers)
     seconds = max(w.ended for w in workers) - min(w.began for w in workers) if workers else 0
     with_score = sum(entry.with_score for entry in ledger.having(*LIVE) if entry.listed)

@@ -3,7 +3,6 @@ import gzip
 import json
 import shutil
 from collections import Counter
-from dataclasses import dataclass
 
 import datasets
 import numpy as np
@@ -18,6 +17,7 @@ from edusieve.pipelines import status
 from edusieve.pipelines.exporting import job
 from edusieve.transforms.exporting import phases, runs
 from edusieve.transforms.inputs.storage import Folder
+from edusieve.transforms.stages.block_sites import BlockSites
 from tests.curating import ROOT, ids_of, write
 from tests.exporting import GPT2, gpt2_pages, megatron_pages, run
 from tests.support import fineweb, save, texts
@@ -276,26 +276,15 @@ def test_a_bad_file_is_named_and_the_old_shards_stay(space, pages, capsys):
     assert space.contents() == before and not space.manifest()["complete"]
 
 
-@dataclass(frozen=True)
-class Without(edusieve.Stage):
-    url: str
-    reasons = {"listed": "On a list"}
-
-    def __call__(self, pages):
-        pages.drop("listed" if url == self.url else None for url in pages.column("url"))
-
-    def reads(self, column):
-        return column == "url"
-
-
 def test_a_stage_drops_pages_and_its_change_makes_the_export_stale(space, pages, monkeypatch):
     for number in (7, 8):
-        stage = Without(f"https://example.org/0/{number}")
+        (listed := space.folder / "list.txt").write_text(f"https://example.org/0/{number}")
+        stage = BlockSites.of([str(listed)])
         monkeypatch.setattr(job, "stages_of", lambda *_, stage=stage: [stage])
         done = edusieve.export(space.input, space.output, columns=["id"], shuffle=True)
-        assert done.complete and done.pages["dropped"] == {"listed": 1}
+        assert done.complete and done.pages["dropped"] == {"blocked_site": 1}
         assert set(ids_of(pages)) - set(space.ids()) == {f"<urn:0:{number}>"}
-    assert "On a list: 1." in (space.output / "README.md").read_text()
+    assert "On a block list: 1." in (space.output / "README.md").read_text()
     assert b"example.org" not in everything(space.output)
 
 
