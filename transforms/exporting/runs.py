@@ -132,7 +132,8 @@ def _in_reads(spans: Iterable[Span]) -> Iterator[Span]:
 
 def _fetch(span: Span) -> tuple[Span, pa.Buffer]:
     fs, path = filesystem(span.run.file)
-    return span, pa.py_buffer(fs.cat_file(path, span.run.edges[0], span.run.edges[-1]))
+    edges = span.run.edges
+    return span, pa.py_buffer(fs.cat_file(path, start=edges[0], end=edges[-1]))
 
 
 def _blocks(table: pa.Table, rows: np.ndarray, sizes: np.ndarray) -> Iterator[pa.Table]:

@@ -18,6 +18,7 @@ from edusieve.pipelines.exporting import job
 from edusieve.transforms.exporting import phases, runs
 from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.stages.block_sites import BlockSites
+from tests import stores
 from tests.curating import ROOT, ids_of, write
 from tests.exporting import GPT2, gpt2_pages, megatron_pages, run
 from tests.support import fineweb, save, texts
@@ -86,16 +87,19 @@ def test_a_seed_gives_the_same_files_with_any_workers_and_wherever_they_lie(spac
     moved = shutil.copytree(space.input, space.folder / "moved")
     assert run(space, *MIXED, "--workers=2", input=moved, output=(two := space.folder / "2")) == 0
     assert space.contents(two) == space.contents()
-    remote = f"memory://{space.folder.name}"
-    assert run(space, *MIXED, output=remote) == 0
-    assert {
-        name: Folder(remote).read(f"data/{name}") for name in space.shards()
-    } == space.contents()
-    assert not Folder(remote).sizes("_state/export")
 
     assert run(space, *MIXED, "--seed=1", output=(other := space.folder / "other")) == 0
     assert split(space, "train", output=other) != split(space, "train")
     assert sorted(split(space, "validation", output=other)) == sorted(split(space, "validation"))
+
+
+@pytest.mark.parametrize("store, scheme", [(stores.s3, "s3"), (stores.gcs, "gs")])
+def test_a_store_gets_the_same_files(space, pages, store, scheme):
+    with store():
+        remote = Folder(f"{scheme}://bucket/export")
+        assert run(space, *MIXED, output=remote.url) == run(space, *MIXED) == 0
+        assert {name[5:]: remote.read(name) for name in remote.sizes("data")} == space.contents()
+        assert not remote.sizes("_state/export")
 
 
 def test_equal_texts_share_a_split_which_stays_as_the_data_grows(space, pages):
@@ -134,7 +138,8 @@ def test_odd_columns_survive_in_parquet_and_json(space):
     save(pa.table(one | {"dump": ["../x"] * 3}), space.input / "a.parquet")
     write(pa.table({"text": ["b"], "q": [0.5], "meta": [{"more": True}]}), space.input / "b.jsonl")
     save(fineweb(0), space.input / "c.parquet")
-    assert run(space) == run(space, "--format=jsonl", output=(lines := space.folder / "j")) == 0
+    lines = space.folder / "lines"
+    assert run(space) == run(space, "--format=jsonl", output=lines) == 0
     meta = {"tags": ["a"], "n": 1, "more": None}
     first = {"text": "é\u2028", "at": day, "raw": b"\xff", "meta": meta, "dump": "../x", "q": None}
     assert space.table().to_pylist()[1] == first
@@ -153,10 +158,11 @@ def test_megatron_and_datatrove_read_the_tokens(space):
     save(pa.table({"content": own}), space.input / "a.parquet")
     flags = [f"--tokenizer={GPT2}", "--text-column=content", "--shard-size=5kB"]
     assert run(space, *flags, "--format=megatron") == 0
-    assert megatron_pages(space.output) == (expected := gpt2_pages(own))
+    expected, ds = gpt2_pages(own), space.folder / "ds"
+    assert megatron_pages(space.output) == expected
     assert len(space.shards()) > 4 and expected[-1].count(50256) == 1
 
-    assert run(space, *flags[:2], "--format=nanotron", output=(ds := space.folder / "ds")) == 0
+    assert run(space, *flags[:2], "--format=nanotron", output=ds) == 0
     stream = [token for page in expected for token in page]
     [window] = DatatroveFolderDataset(
         str(ds / "data"), len(stream) - 1, "**/*.ds", return_positions=True
