@@ -141,10 +141,10 @@ def export(
 
 def _run(name: str, given: dict[str, Any]) -> Manifest:
     command, kind = COMMANDS[name]
-    parser, stages = command.make_parser(), given.pop("stages", None) if name != "export" else None
-    texts = {name: _as_text(value) for name, value in given.items() if value is not None}
-    flags = parser.as_flags(texts, "The call", [], with_config=True)
-    options, beam_flags = parser.parse_into(kind, flags)
+    parser = command.make_parser()
+    stages = given.pop("stages", None) if parser.has("--stage") else None
+    texts = {key: _as_text(value) for key, value in given.items() if value is not None}
+    options, beam_flags = parser.parse_into(kind, parser.as_flags(texts, "The call", []))
     if stages is not None:
         stages = [stages] if callable(stages) or isinstance(stages, str) else stages
         named = [*options.run.stage, *stages] or ["none"]

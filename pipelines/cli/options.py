@@ -115,7 +115,9 @@ class Parser(argparse.ArgumentParser):
         finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         finder.add_argument("--config", nargs="?")
         if config := finder.parse_known_args(flags)[0].config:
-            flags = self.as_flags(read_config(config), config, flags) + flags
+            if "config" in (options := read_config(config)):
+                raise EdusieveError(f"{config}: `config` cannot be nested. Copy its lines here.")
+            flags = self.as_flags(options, config, flags) + flags
         for flag, before in zip(flags, ["An argument", *flags], strict=False):
             if not flag or (flag.endswith("=") and self.has(flag[:-1])):
                 self.error(f"{flag[:-1] or before} is empty, as an unset variable would leave it")
@@ -126,9 +128,7 @@ class Parser(argparse.ArgumentParser):
         close = difflib.get_close_matches(name, [*self._option_string_actions, *others], 1, 0.75)
         self.error(f"Unknown option {name}" + (f" (did you mean {close[0]}?)" if close else ""))
 
-    def as_flags(
-        self, options: dict[str, Any], config: str, flags: list[str], *, with_config: bool = False
-    ) -> list[str]:
+    def as_flags(self, options: dict[str, Any], config: str, flags: list[str]) -> list[str]:
         """Those of a config's `options` that `flags` do not override."""
         given = {flag.partition("=")[0] for flag in flags}
         for group in self._mutually_exclusive_groups:  # A flag overrides its rivals too.
@@ -141,9 +141,7 @@ class Parser(argparse.ArgumentParser):
             value = json.dumps(value) if ours and ours.metavar == "JSON" else value
             values = value if isinstance(value, list) else [value]
             repeats = not ours or isinstance(ours, argparse._AppendAction)
-            if (flag == "--config" and not with_config) or not all(
-                isinstance(item, str) for item in values
-            ):
+            if not all(isinstance(item, str) for item in values):
                 raise EdusieveError(f"{config}: `{key}` cannot be nested. Write one option a line.")
             if len(values) > 1 and not repeats:
                 raise EdusieveError(f"{config}: `{key}` takes one value, not a list.")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -31,6 +32,11 @@ _SEEN_FILES, _SEEN_ROWS = 50, 1000  # from which the launcher learns the columns
 _MOST_NAMED = 50  # of the inputs, in the card
 
 
+class File(NamedTuple):
+    entry: Entry
+    source: int  # which input it came from
+
+
 def stages_of(options: ExportOptions, inputs: list[Input]) -> list[Stage]:
     """These drop pages as they are read. A new fingerprint in one makes the export stale."""
     return [EmptyText()]
@@ -38,45 +44,55 @@ def stages_of(options: ExportOptions, inputs: list[Input]) -> list[Stage]:
 
 def make_job(
     options: ExportOptions, inputs: list[Input], tokenizer: Tokenizer | None, output: Output
-) -> tuple[Export, dict[str, tuple[Entry, int]]]:
-    """The job, and by id each file with the number of its input."""
+) -> tuple[Export, list[File]]:
     recipe = replace(options.recipe(), tokenizer=tokenizer.fingerprint if tokenizer else None)
-    settings = {name: value for name, value in recipe.settings.items() if value is not None}
     stages, names = stages_of(options, inputs), [one.name for one in inputs]
-    how = digest(settings)
-    files: dict[str, tuple[Entry, int]] = {}
-    for source, one in enumerate(inputs):
-        for file in one.files:
-            entry = Entry("", "", file)
-            made_from = digest(file.url, file.stamp, how, [s.fingerprint(entry) for s in stages])
-            files.setdefault(canonical(file.url), (Entry(made_from, made_from, file), source))
-    found = list(files.values())
-    told = list({tuple(one.outputs) or one.name: one for one in inputs}.values())[:_MOST_NAMED]
-    sources = [{"name": one.name, "steps": list(one.steps())} for one in told]
-    described = asdict(tokenizer) if tokenizer else None
-    seen = _sample(found, _SEEN_FILES if recipe.columns or recipe.repeat else 3)
-    columns = _columns([entry.file for entry, _ in seen], recipe)
+    about = {
+        "settings": {name: value for name, value in recipe.settings.items() if value is not None},
+        "tokenizer": asdict(tokenizer) if tokenizer else None,
+        "license": options.license,
+        "sources": _sources(inputs),
+    }
+    files = _files(inputs, stages, digest(about["settings"], about["tokenizer"]))
+    seen = _sample(files, _SEEN_FILES if recipe.columns or recipe.repeat else 3)
+    columns = _columns([file.entry.file for file in seen], recipe)
     export = Export(
         recipe,
         output,
         tuple(stages),
-        _repeat(recipe.repeat, columns, names) if recipe.repeat and found else None,
+        _repeat(recipe.repeat, columns, names) if recipe.repeat and files else None,
         _FORMATS[recipe.format](*filter(None, [tokenizer])),
         names,
-        digest(how, names, described, [(entry.id, source) for entry, source in found]),
-        {"settings": settings, "license": options.license, "tokenizer": described}
-        | {"sources": sources},
+        digest(names, [(file.entry.id, file.source) for file in files]),
+        about,
     )
-    for entry, source in seen:
-        _try_out(export, entry, source)
-    return export, {entry.id: (entry, source) for entry, source in found}
+    for file in seen:
+        _try_out(export, *file)
+    return export, files
 
 
-def _sample(files: list[tuple[Entry, int]], count: int) -> list[tuple[Entry, int]]:
+def _sources(inputs: list[Input]) -> list[dict[str, Any]]:
+    """For the card, which tells of an output once, however many inputs lie in it."""
+    distinct = list({tuple(one.outputs) or one.name: one for one in inputs}.values())
+    return [{"name": one.name, "steps": list(one.steps())} for one in distinct[:_MOST_NAMED]]
+
+
+def _files(inputs: list[Input], stages: list[Stage], settings: str) -> list[File]:
+    """Each once. Its id is a digest of all that decides what becomes of its pages."""
+    files: dict[str, File] = {}
+    for source, one in enumerate(inputs):
+        for file in one.files:
+            fingerprints = [stage.fingerprint(Entry("", "", file)) for stage in stages]
+            key = digest(file.url, file.stamp, settings, fingerprints)
+            files.setdefault(canonical(file.url), File(Entry(key, key, file), source))
+    return list(files.values())
+
+
+def _sample(files: list[File], count: int) -> list[File]:
     """About so many, evenly spread, and one of each input."""
-    each = list({source: (entry, source) for entry, source in files}.values())
+    each = list({file.source: file for file in files}.values())
     chosen = [*files[:: 1 + len(files) // count], *each[:: 1 + len(each) // count]]
-    return list({entry.id: (entry, source) for entry, source in chosen}.values())
+    return list({file.entry.id: file for file in chosen}.values())
 
 
 def _columns(files: list[InputFile], recipe: ExportRecipe) -> pa.Schema:

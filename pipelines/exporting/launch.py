@@ -41,7 +41,7 @@ def launch(options: ExportOptions, runner: Runner) -> int:
     _check_output(export, ledger, record)
     current = manifest.is_current(export, ledger)
     if run.dry_run:
-        size = sum(entry.file.size for entry, _ in files.values())
+        size = sum(entry.file.size for entry, _ in files)
         state = "already exported" if current else "all to export"
         print(f"{len(files):,} files, {size / 1e6:,.1f} MB: {state}. Nothing was written.")
         return 0
@@ -58,8 +58,8 @@ def launch(options: ExportOptions, runner: Runner) -> int:
             return _summary(output, manifest.publish(export, ledger))
         # What a stopped run learnt of a file holds while the file's id does.
         known = {key: replace(one, error=None) for key, one in ledger.entries.items()}
-        ledger.entries = {key: known.get(key, entry) for key, (entry, _) in files.items()}
-        ledger.notes["sources"] = {key: source for key, (_, source) in files.items()}
+        ledger.entries = {entry.id: known.get(entry.id, entry) for entry, _ in files}
+        ledger.notes["sources"] = {entry.id: source for entry, source in files}
         ledger.notes.pop("exported", None)
         manifest.publish(export, ledger, ended=False)
         ledger.save()

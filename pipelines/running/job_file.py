@@ -56,7 +56,7 @@ def read_steps(file: str, root: str | None, flags: Sequence[str] = ()) -> list[S
             output = (root or usual) and f"{root or usual}/{name}"
         if not (output and isinstance(output, str)):
             raise EdusieveError(f"{file} gives {name} no `output`. Add one, or pass --output.")
-        given = parser.as_flags(options, f"{file}, in {name}", given, with_config=True) + given
+        given = parser.as_flags(options, f"{file}, in {name}", given) + given
         steps.append(Step(name, [*given, f"--output={output}"], output))
     return steps
 

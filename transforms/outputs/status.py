@@ -44,10 +44,8 @@ def status_of(url: str) -> dict[str, Any] | None:
         left = left and max(0, total - done)
     files = len(finished) + ledger.unread
     if "input_files" in manifest:  # A finished export's ledger lists no file.
-        files, done, kept = (
-            manifest["input_files"],
-            *map(manifest["pages"].get, ("read", "written")),
-        )
+        files, pages = manifest["input_files"], manifest["pages"]
+        done, kept = pages["read"], pages["written"]
     errors = sorted({entry.error for entry in entries if entry.error} | progress.problems(output))
     live = phase if state == "running" else None
     seconds_left = live.seconds_left if live else None
