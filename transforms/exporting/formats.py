@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orjson
@@ -66,6 +67,17 @@ class JsonLines(Format):
                 file.write(b"".join(table["line"].to_pylist()))
                 rows += len(table)
         return {"rows": rows}
+
+
+def json_features(kind: pa.DataType) -> dict[str, Any]:
+    """For a card. `datasets` would guess from the first lines, where a column may be all null."""
+    if pa.types.is_struct(kind):
+        return {"struct": [{"name": field.name, **json_features(field.type)} for field in kind]}
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return {"list": json_features(kind.value_type)}
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return {"dtype": str(kind)}
+    return {"dtype": "float64" if pa.types.is_floating(kind) else "string"}
 
 
 def _as_text(value: object) -> str:

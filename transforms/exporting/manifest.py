@@ -11,7 +11,7 @@ import yaml
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.urls import is_local
-from edusieve.transforms.exporting.formats import Tokens
+from edusieve.transforms.exporting.formats import JsonLines, Tokens, json_features
 from edusieve.transforms.exporting.job import TRAIN, WORK, Export
 from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.storage import SCRATCH, digest
@@ -70,6 +70,8 @@ def conclude(export: Export, ledger: Ledger, shards: list[Json], columns: pa.Sch
         "columns": [{"name": one.name, "type": str(one.type)} for one in schemas.bare(columns)],
         "shards": shards,
     }
+    if isinstance(export.format, JsonLines):
+        exported["features"] = json_features(pa.struct(columns))["struct"]
     owned = [name for shard in shards for name in shard["files"]]
     ledger.notes = {"owned": owned, "owned_from": export.made_from, "exported": exported}
     ledger.entries.clear()
@@ -122,6 +124,7 @@ def _header(export: Export, manifest: Json) -> str:
             configs["default"] = {TRAIN: f"data/**/*{ending}"}
         header["configs"] = [
             {"config_name": name, "data_files": [{"split": k, "path": v} for k, v in own.items()]}
+            | ({"features": manifest["features"]} if "features" in manifest else {})
             for name, own in sorted(configs.items(), key=lambda config: config[0] != "default")
         ]
     return yaml.safe_dump(header, sort_keys=False)

@@ -148,9 +148,14 @@ def test_odd_columns_survive_in_parquet_and_json(space):
     assert space.manifest()["pages"]["dropped"] == {"empty_text": 2}
 
 
-def test_datasets_opens_json_lines(space, pages):
-    assert run(space, *MIXED, "--format=jsonl") == 0
-    assert sorted(id for rows in load(space).values() for id in rows["id"]) == ids_of(pages)
+def test_datasets_opens_json_lines_whose_first_shards_lack_a_column(space, pages):
+    late = {"text": "a", "id": "z", "dump": "z", "meta": {"tags": [{"p": 0.5}], "ok": True}}
+    write(pa.Table.from_pylist([late]), space.input / "z.jsonl")
+    assert run(space, "--shard-size=20kB", "--format=jsonl") == 0
+    *rows, last = load(space)["train"]
+    assert last.items() >= late.items() and len(load(space, "z")["train"]) == 1
+    respelled = {"meta": None, "date": "2024-02-21 09:00:00"}  # by Arrow's JSON reader
+    assert rows == [row | respelled for row in pages.sort_by("dump").to_pylist()]
 
 
 def test_megatron_and_datatrove_read_the_tokens(space):
