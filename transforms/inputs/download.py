@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from edusieve.models.urls import filesystem
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 COMMON_CRAWL = "https://data.commoncrawl.org"
 PATIENCE = 24 * 3600.0  # seconds without a byte
 _LONGEST_WAIT, _LONGEST_ASKED_WAIT, _TIMEOUT = 60.0, 900.0, 120.0
+_FEW_TRIES = 5
 _BLOCK = 32 << 20  # A store that is not plain HTTP is read in ranges of this size.
 _WANTS_CREDENTIALS = re.compile(
     r"access ?denied|credential|authenticat|authoriz|accesskey|anonymous|signature", re.IGNORECASE
@@ -41,7 +43,7 @@ class Watcher:
     waits_to_begin: bool = True  # If not, a first refusal raises, so that other files can go on.
 
 
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_watcher = ContextVar("watcher", default=Watcher())  # noqa: B039, as it is frozen
 
 
 @contextmanager
@@ -63,7 +65,7 @@ class _Backoff:
         seconds = max(usual * random.uniform(0.5, 1), min(refusal.wait, _LONGEST_ASKED_WAIT))
         self.refusals += 1
         log.warning("%s. Waiting %.1f s.", refusal, seconds)
-        (_watcher.get() or Watcher()).report(refusals=1)
+        _watcher.get().report(refusals=1)
         time.sleep(seconds)
 
 
@@ -73,25 +75,24 @@ backoff = _Backoff()
 class Download(io.RawIOBase):
     """Nothing is kept on disk. After a break it goes on from the byte that it had reached."""
 
-    def __init__(self, url: str) -> None:
-        self._url, self._watcher = url, _watcher.get() or Watcher()
+    def __init__(self, url: str, *, may_be_wrong: bool = False) -> None:
+        """A URL that `may_be_wrong` gets only a few tries, unless its server says it is busy."""
+        self._url, self._may_be_wrong, self._watcher = url, may_be_wrong, _watcher.get()
         self._position, self._by_range = 0, False
         self._stream: Any = None
-        self._to_skip = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        give_up = time.monotonic() + PATIENCE
-        while True:
+        deadline = time.monotonic() + PATIENCE
+        for tries in count(1):
             try:
                 data = self._read(len(buffer))
                 break
             except RefusedError as refusal:
                 self._disconnect()
-                may_wait = self._position or self._watcher.waits_to_begin
-                if not may_wait or time.monotonic() > give_up:
+                if time.monotonic() > deadline or not self._may_wait(refusal, tries):
                     raise
                 backoff.wait_out(refusal)
         backoff.refusals, buffer[: len(data)] = 0, data
@@ -103,6 +104,12 @@ class Download(io.RawIOBase):
         self._disconnect()
         super().close()
 
+    def _may_wait(self, refusal: RefusedError, tries: int) -> bool:
+        if self._may_be_wrong:  # Only Common Crawl says "busy" with a 403.
+            is_forbidden = refusal.status == 403 and not self._url.startswith(COMMON_CRAWL)
+            return tries < _FEW_TRIES or not (refusal.status is None or is_forbidden)
+        return self._position > 0 or self._watcher.waits_to_begin
+
     def _disconnect(self) -> None:
         if stream := self._stream:
             self._stream = None
@@ -112,10 +119,6 @@ class Download(io.RawIOBase):
         try:
             if self._stream is None:
                 self._connect()
-            while self._to_skip:
-                if not (skipped := len(self._stream.read(min(self._to_skip, 1 << 20)))):
-                    raise ValueError("it has become shorter")
-                self._to_skip -= skipped
             return bytes(self._stream.read(size))
         except Exception as error:  # Each store has its own exceptions.
             if cause := retries.passing(error):
@@ -138,7 +141,11 @@ class Download(io.RawIOBase):
         self._stream, status = response.raw, response.status_code
         if status not in (200, 206):
             raise _failure(self._url, response, self._by_range)
-        self._to_skip = self._position if status == 200 else 0
+        to_skip = self._position if status == 200 else 0
+        while to_skip:
+            if not (skipped := self._stream.read(min(to_skip, 1 << 20))):
+                raise ValueError("it has become shorter")
+            to_skip -= len(skipped)
 
 
 def _failure(url: str, response: Any, by_range: bool) -> OSError:

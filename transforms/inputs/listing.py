@@ -1,30 +1,25 @@
 """Turn `--input` patterns into a sorted list of distinct files."""
 
-from __future__ import annotations
-
-import glob
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from fnmatch import fnmatch
 
 from edusieve.models.errors import EdusieveError, first_line
-from edusieve.transforms.inputs import formats, storage
+from edusieve.transforms.inputs import formats, retries, storage
 from edusieve.transforms.inputs.finding import common_crawl, globs, path_lists, side_files
+from edusieve.transforms.inputs.finding.globs import Found, absolute
 from edusieve.transforms.inputs.finding.lake_tables import LakeTables
-from edusieve.transforms.inputs.finding.walking import Found, absolute, fixed_part, walk
 from edusieve.transforms.inputs.formats import InputFile
-from edusieve.transforms.inputs.retries import UnreachableError
-from edusieve.transforms.inputs.storage import CLAIM
+from edusieve.transforms.inputs.storage import size_and_stamp
 
 __all__ = ["absolute", "list_inputs", "size_and_stamp", "unchanged"]
 
 log = logging.getLogger(__name__)
 
-_NAMED = 5
+_MOST_NAMED = 5
 
 
 def list_inputs(
@@ -45,54 +40,46 @@ def list_inputs(
     A file is returned, passed to `left_out` with the reason, or refused by name.
     `crawl_root` and `sample` apply to the patterns that are lists of paths.
     """
-    found: dict[object, InputFile] = {}
-    passed_over: dict[str, str] = {}
-    tables = LakeTables()
     roots = [globs.root(pattern) for pattern in patterns]
     exclude = [globs.resolve(pattern, roots) for pattern in exclude]
-    own = (f"{output}/",) if output else ()
-    chosen: dict[str, list[Found]] = {pattern: [] for pattern in patterns}
     lists = path_lists.expand(list(filter(path_lists.is_list, patterns)), crawl_root, sample)
-    for pattern in patterns:
+    own, tables = (f"{output}/",) if output else (), LakeTables()
+    found: list[Found] = []
+    reasons: dict[str, str] = {}  # why a file or a folder is left out
+    for pattern in dict.fromkeys(patterns):
         storage.refuse_credentials(pattern)
         if pattern in lists:
-            excluded = {
-                f.url for f, _, _ in lists[pattern] if globs.matches(f.url, f.relative, exclude)
-            }
-            chosen[pattern] = [one for one in lists[pattern] if one.file.url not in excluded]
-            passed_over |= dict.fromkeys(excluded, "excluded")
+            for one in lists[pattern]:
+                if globs.matches(one.file.url, one.file.relative, exclude):
+                    reasons[one.file.url] = "excluded"
+                else:
+                    found.append(one)
             continue
+        chosen: list[Found] = []
         with _listing(pattern, pattern in may_be_empty):
-            listed = [one for one in walk(pattern) if not one.file.url.startswith(own)]
-            chosen[pattern], others = _sort_out(listed, pattern, exclude, text_column)
-            passed_over |= others
-            _refuse_tables(tables, pattern, listed, chosen[pattern])
-        if not chosen[pattern] and pattern not in may_be_empty:
+            listed = [one for one in globs.walk(pattern) if not one.file.url.startswith(own)]
+            chosen, others = side_files.sort_out(listed, pattern, exclude, text_column)
+            tables.refuse(pattern, listed, chosen)
+            found += chosen
+            reasons |= others
+        if not chosen and pattern not in may_be_empty:
             raise EdusieveError(
                 f"No input files in {pattern}. Check the path and --exclude. "
                 f"edusieve reads {formats.names(labels, raw)}."
             )
-        if not chosen[pattern]:
+        if not chosen:
             log.info("No input files are left in %s.", pattern)
-    everything = [one for files in chosen.values() for one in files]
-    companions = common_crawl.companions(everything, raw)
-    passed_over |= companions
+    companions = common_crawl.companions(found, raw)
+    reasons |= companions
     # With nothing else to read, the refusal says more than an empty run would.
-    wanted = [one for one in everything if one.file.url not in companions] or everything
-    _refuse_unreadable(wanted, labels, raw)
-    for file, _, identity in wanted:
-        found[identity] = min(found.get(identity, file), file, key=lambda f: f.url)
-    for url in sorted(passed_over.keys() - {file.url for file in found.values()}):
-        left_out(_printable(url), passed_over[url])
-    return sorted(_told_apart(list(found.values())), key=lambda file: file.url)
-
-
-def size_and_stamp(url: str) -> tuple[int, str]:
-    if storage.is_local(url):
-        status = os.stat(url)
-        return status.st_size, storage.local_stamp(status)
-    info = storage.info(url)
-    return info["size"], storage.stamp(info)
+    found = [one for one in found if one.file.url not in companions] or found
+    _refuse_unreadable(found, labels, raw)
+    files: dict[object, InputFile] = {}  # A file that was reached in two ways gets the first URL.
+    for file, _, identity in sorted(found, key=lambda one: one.file.url):
+        files.setdefault(identity, file)
+    for url in sorted(reasons.keys() - {file.url for file in files.values()}):
+        left_out(_printable(url), reasons[url])
+    return sorted(_told_apart(files.values()), key=lambda file: file.url)
 
 
 def unchanged(file: InputFile) -> bool:
@@ -101,31 +88,18 @@ def unchanged(file: InputFile) -> bool:
         return True
     try:
         if storage.is_local(file.url):
-            return storage.local_stamp(os.stat(file.url)) == file.stamp
+            return size_and_stamp(file.url)[1] == file.stamp
         info = storage.info(file.url)
     except FileNotFoundError:
         return False
     return storage.stamp(info) == file.stamp if storage.version(info) else info["size"] == file.size
 
 
-def _outputs_among(listed: list[Found], pattern: str) -> list[str]:
-    """Other runs' outputs below the input, unless the pattern asks for their shards."""
-    roots = {
-        file.url.rsplit("/", depth)[0]
-        for file, below, _ in listed
-        for shape, depth in ((f"*/{CLAIM}", 2), ("*/data/*/*.parquet", 3))
-        if fnmatch(below, shape)
-    }
-    if glob.has_magic(pattern) and "/data/" in pattern[len(fixed_part(pattern)) :]:
-        return []
-    return [f"{root}/" for root in roots if storage.Folder(root).read(CLAIM)]
-
-
 @contextmanager
 def _listing(pattern: str, may_be_empty: bool) -> Iterator[None]:
     try:
         yield
-    except (EdusieveError, UnreachableError):
+    except (EdusieveError, retries.UnreachableError):
         raise
     except Exception as error:  # Each store has its own exceptions.
         # On a store, an emptied folder is gone. On a disk, a missing one may be unmounted.
@@ -134,40 +108,6 @@ def _listing(pattern: str, may_be_empty: bool) -> Iterator[None]:
             raise EdusieveError(
                 f"Cannot list {pattern}: {first_line(error)}. Check the path and your access."
             ) from error
-
-
-def _sort_out(
-    listed: list[Found], pattern: str, exclude: Sequence[str], text_column: str
-) -> tuple[list[Found], dict[str, str]]:
-    """The files to read, and why each other file or folder is left out."""
-    outputs = _outputs_among(listed, pattern)
-    side = side_files.SideFiles((one.file.url for one in listed), text_column)
-    chosen, left_out = [], {}
-    for one in listed:
-        url = one.file.url
-        if output := next(filter(url.startswith, outputs), None):
-            left_out[output] = "an output of edusieve"
-        elif globs.matches(url, one.below or one.file.name, exclude):
-            left_out[url] = "excluded"
-        elif inside := side_files.inside_tool_folder(one.below):
-            left_out[url.removesuffix(inside)] = "a tool's folder"
-        elif one.below and (why := side.why(one.file, one.below)):
-            left_out[url] = why
-        else:
-            chosen.append(one)
-    return chosen, left_out
-
-
-def _refuse_tables(
-    tables: LakeTables, pattern: str, listed: list[Found], chosen: list[Found]
-) -> None:
-    tables.note(one.file.url for one in listed)
-    indexed = [one.file.url for one in chosen if formats.is_indexed(one.file)]
-    # A folder's listing shows the tables below it. One above it is the same for all its files.
-    for url in indexed if glob.has_magic(pattern) else indexed[:1]:
-        tables.look_around(url)
-    for one in chosen:
-        tables.refuse(one.file.url)
 
 
 def _refuse_unreadable(chosen: list[Found], labels: bool, raw: bool) -> None:
@@ -185,15 +125,15 @@ def _refuse_unreadable(chosen: list[Found], labels: bool, raw: bool) -> None:
                 "or leave it out with --exclude."
             )
     if urls := [one.file.url for one in chosen if not formats.is_readable(one.file, labels)]:
-        more = f" and {len(urls) - _NAMED:,} more" if len(urls) > _NAMED else ""
+        more = f" and {len(urls) - _MOST_NAMED:,} more" if urls[_MOST_NAMED:] else ""
         raise EdusieveError(
-            f"Cannot read {', '.join(urls[:_NAMED])}{more}: edusieve reads "
+            f"Cannot read {', '.join(urls[:_MOST_NAMED])}{more}: edusieve reads "
             f"{formats.names(labels, raw)}, and knows them by their endings. "
             "Rename or convert what holds pages, and leave the rest out with --exclude."
         )
 
 
-def _told_apart(files: list[InputFile]) -> Iterator[InputFile]:
+def _told_apart(files: Iterable[InputFile]) -> Iterator[InputFile]:
     """Files at the same path below different inputs get the folders in which they differ."""
     alike = defaultdict(list)
     for file in files:

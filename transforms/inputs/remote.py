@@ -1,13 +1,14 @@
 """Remote files, of which only the bytes that are asked for are fetched."""
 
-from __future__ import annotations
-
-import io
 import os
 import tempfile
 import threading
 from collections import deque
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from fsspec.spec import AbstractBufferedFile
 
 from edusieve.models.urls import filesystem
 from edusieve.transforms.inputs.retries import retried
@@ -21,8 +22,7 @@ class _Blocks:
 
     def __init__(self, room: int) -> None:
         self._room, self._lock = room, threading.Lock()
-        self._held: deque[tuple[object, int, bytes]] = deque()
-        self._size = 0
+        self._held: deque[tuple[object, int, bytes]] = deque(maxlen=256)
 
     def find(self, version: object, start: int, stop: int) -> tuple[int, bytes] | None:
         with self._lock:
@@ -33,49 +33,49 @@ class _Blocks:
 
     def add(self, version: object, start: int, block: bytes) -> None:
         with self._lock:
-            while self._held and (self._size + len(block) > self._room or len(self._held) > 256):
-                self._size -= len(self._held.popleft()[2])
             self._held.append((version, start, block))
-            self._size += len(block)
+            while len(self._held) > 1 and sum(len(one) for *_, one in self._held) > self._room:
+                self._held.popleft()
 
 
 # Shared, since neighbouring chunks of a file lie in the same row group.
 _recent = _Blocks(64 << 20)
+# By URL and stamp, the start of a file on the local disk, and the lock that its readers share.
+_copies: dict[object, tuple[IO[bytes], threading.Lock]] = {}
 
 
-class RemoteFile(io.RawIOBase):
+@contextmanager
+def copied(url: str, stamp: str) -> Iterator[None]:
+    """Meanwhile, the file is copied to disk as far as it is read, and read again from there."""
+    with tempfile.TemporaryFile() as disk:
+        copy = disk, (lock := threading.Lock())
+        is_first = _copies.setdefault((url, stamp), copy) is copy
+        try:
+            yield
+        finally:
+            if is_first:
+                with lock:
+                    del _copies[url, stamp]
+                    disk.close()
+
+
+class RemoteFile(AbstractBufferedFile):
     """A seekable file. A `sequential` one reads ahead, a little at first and then more."""
 
     def __init__(self, url: str, size: int, stamp: str, *, sequential: bool = False) -> None:
-        self._url, self._size, self._position = url, size, 0
+        super().__init__(None, url, size=size, cache_type="none")
         self._version = (url, stamp or object())
         self._ahead = _FIRST_BLOCK if sequential else 0
         self._start, self._block = 0, b""
         self._handle: Any = None
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        stop = self._size if size < 0 else min(self._size, self._position + size)
-        data = self._between(self._position, stop)
-        self._position += len(data)
-        return data
-
     def hold(self, start: int, stop: int) -> tuple[int, bytes]:
         """Fetch a range in one request, and keep it for the reads that follow."""
-        stop = min(stop, self._size)
+        stop = min(stop, self.size)
         if held := _recent.find(self._version, start, stop):
             return held
-        block = retried(self._url, lambda: self._request(start, stop))
-        if len(block) == self._size:  # Some servers ignore ranges.
+        block = retried(self.path, lambda: self._request(start, stop))
+        if len(block) == self.size:  # Some servers ignore ranges.
             start = 0
         elif len(block) != stop - start:
             raise ValueError("its size is no longer what was listed")
@@ -88,7 +88,20 @@ class RemoteFile(io.RawIOBase):
             self._handle.close()
         super().close()
 
-    def _between(self, at: int, stop: int) -> bytes:
+    def _fetch_range(self, start: int, stop: int) -> bytes:
+        """What fsspec calls for each read."""
+        stop = min(stop, self.size)
+        if copy := _copies.get(self._version):
+            disk, lock = copy
+            with lock:
+                if not disk.closed:  # Another thread may have just ended the copy.
+                    while (length := disk.seek(0, os.SEEK_END)) < stop:
+                        disk.write(self._from_blocks(length, min(stop, length + BLOCK)))
+                    disk.seek(start)
+                    return disk.read(stop - start)
+        return self._from_blocks(start, stop)
+
+    def _from_blocks(self, at: int, stop: int) -> bytes:
         parts = []
         while at < stop:
             if not self._start <= at < self._start + len(self._block):
@@ -100,7 +113,7 @@ class RemoteFile(io.RawIOBase):
         return b"".join(parts)
 
     def _request(self, start: int, stop: int) -> bytes:
-        fs, path = filesystem(self._url)
+        fs, path = filesystem(self.path)
         if fs.async_impl:  # Opening a file would cost these stores one more request.
             return fs.cat_file(path, start=start, end=stop)
         # Kept open, as a file in an archive seeks by reading, but not after an error.
@@ -109,31 +122,3 @@ class RemoteFile(io.RawIOBase):
         block = handle.read(stop - start)
         self._handle = handle
         return block
-
-
-class Copy:
-    """A remote file's start on the local disk, which grows as far as its readers go."""
-
-    def __init__(self) -> None:
-        self.disk = tempfile.TemporaryFile()  # noqa: SIM115
-        self.lock = threading.Lock()
-
-    def close(self) -> None:
-        with self.lock:
-            self.disk.close()
-
-
-class CopiedFile(RemoteFile):
-    def __init__(self, url: str, size: int, stamp: str, copy: Copy) -> None:
-        super().__init__(url, size, stamp, sequential=True)
-        self._copy = copy
-
-    def _between(self, at: int, stop: int) -> bytes:
-        disk = self._copy.disk
-        with self._copy.lock:
-            if disk.closed:  # Another thread's copy, which has ended.
-                return super()._between(at, stop)
-            while (length := disk.seek(0, os.SEEK_END)) < stop:
-                disk.write(super()._between(length, min(stop, length + BLOCK)))
-            disk.seek(at)
-            return disk.read(max(0, stop - at))

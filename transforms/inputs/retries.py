@@ -1,7 +1,5 @@
 """A store's passing errors are tried again, and are never blamed on the file."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -1,9 +1,7 @@
 """One schema for many files, and tables made to fit it."""
 
-from __future__ import annotations
-
 import base64
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache, reduce
 
 import pyarrow as pa
@@ -45,22 +43,21 @@ def union(encoded: Iterable[str]) -> pa.Schema:
     return reduce(widen, map(decode, dict.fromkeys(encoded)), pa.schema([]))
 
 
-def stored_as_text(schema: pa.Schema) -> list[str]:
+def stored_as_text(columns: Iterable[pa.Field]) -> list[str]:
     """The columns whose types clashed. A nested one is named as in `meta.title` or `tags[]`."""
-    return [path for field in schema for path in _clashes(field, field.name)]
+    nested = (one for column in columns for one in notes.walk(column, column.name))
+    return [path for field, path, _ in nested if notes.AS_TEXT in notes.of(field)]
 
 
 def clashes(schema: pa.Schema, names: Container[str]) -> pa.Schema:
     """Those of the named columns that are stored as text for a clash, at any depth."""
-    return pa.schema(f for f in schema if f.name in names and any(_clashes(f, f.name)))
+    return pa.schema(f for f in schema if f.name in names and stored_as_text([f]))
 
 
 def bare(fields: Iterable[pa.Field]) -> pa.Schema:
     """Without our notes, for files that others read."""
     return pa.schema(
-        pa.field(
-            field.name, notes.with_children(field.type, list(bare(notes.children(field.type))))
-        )
+        (field.name, notes.with_children(field.type, list(bare(notes.children(field.type)))))
         for field in fields
     )
 
@@ -92,12 +89,3 @@ def decode(text: str) -> pa.Schema:
 
 def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     return pa.chunked_array([converting.convert(chunk, kind) for chunk in column.chunks], kind)
-
-
-def _clashes(field: pa.Field, path: str) -> Iterator[str]:
-    if notes.AS_TEXT in notes.of(field):
-        yield path
-    for child in notes.children(field.type):
-        yield from _clashes(
-            child, f"{path}[]" if notes.is_list(field.type) else f"{path}.{child.name}"
-        )

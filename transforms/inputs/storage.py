@@ -1,7 +1,5 @@
 """Local paths and fsspec URLs: files appear whole or not at all, and listings are fresh."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -19,16 +17,8 @@ from edusieve.models.errors import EdusieveError, first_line
 from edusieve.models.urls import COMMIT_ON_UPLOAD, filesystem, is_local
 from edusieve.transforms.inputs.retries import retried
 
-_VERSION_KEYS = (
-    "generation",
-    "etag",
-    "ETag",
-    "blob_id",
-    "LastModified",
-    "Last-Modified",
-    "mtime",
-    "created",
-)
+# Where the stores tell a file's version, the surest first.
+_VERSION_KEYS = "generation etag ETag blob_id LastModified Last-Modified mtime created".split()
 _SECRET_IN_URL = re.compile(
     r"://[^/:]*:(?!\d+/)[^@]*@"  # A password. AWS's hold slashes, which URL parsers stop at.
     r"|https?://([^/]*@|.*\?)"
@@ -60,6 +50,14 @@ def canonical(url: str) -> str:
 def info(url: str) -> dict[str, Any]:
     fs, path = filesystem(url)
     return retried(url, lambda: fs.info(path))
+
+
+def size_and_stamp(url: str) -> tuple[int, str]:
+    if is_local(url):
+        status = os.stat(url)
+        return status.st_size, local_stamp(status)
+    found = info(url)
+    return found["size"], stamp(found)
 
 
 def stamp(info: dict[str, Any]) -> str:
@@ -163,23 +161,20 @@ class Folder:
 
     def commit(self, finished: Path, name: str) -> None:
         with _naming(self / name):
-            self._commit(finished, name)
-
-    def _commit(self, finished: Path, name: str) -> None:
-        fs, path = filesystem(self / name)
-        if self.url.partition("://")[0] in COMMIT_ON_UPLOAD:
-            fs.put_file(str(finished), path)
-            return
-        fs.makedirs(os.path.dirname(path), exist_ok=True)
-        if is_local(self.url):
-            with finished.open("rb+") as file:
-                os.fsync(file.fileno())
-            os.replace(finished, path)
-        else:
-            _, partial = filesystem(self / f"{SCRATCH}/{uuid.uuid4().hex}")
-            fs.makedirs(os.path.dirname(partial), exist_ok=True)
-            fs.put_file(str(finished), partial)
-            fs.mv(partial, path)
+            fs, path = filesystem(self / name)
+            if self.url.partition("://")[0] in COMMIT_ON_UPLOAD:
+                fs.put_file(str(finished), path)
+                return
+            fs.makedirs(os.path.dirname(path), exist_ok=True)
+            if is_local(self.url):
+                with finished.open("rb+") as file:
+                    os.fsync(file.fileno())
+                os.replace(finished, path)
+            else:
+                _, partial = filesystem(self / f"{SCRATCH}/{uuid.uuid4().hex}")
+                fs.makedirs(os.path.dirname(partial), exist_ok=True)
+                fs.put_file(str(finished), partial)
+                fs.mv(partial, path)
 
     def remove(self, name: str) -> None:
         fs, path = filesystem(self / name)

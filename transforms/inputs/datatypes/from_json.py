@@ -1,7 +1,5 @@
 """Arrow tables from parsed JSON. Arrow's inference turns true into 1.0, and fails on a clash."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, count
 from typing import Any

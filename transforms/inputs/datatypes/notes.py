@@ -1,7 +1,5 @@
 """What a field's values are like, noted in its metadata so that types widen without the values."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -115,14 +113,17 @@ def child_values(values: pa.Array) -> list[pa.Array]:
     return flat if isinstance(flat, list) else [flat]
 
 
-def walk(fields: Iterable[pa.Field], depth: int = 0) -> Iterator[tuple[pa.Field, int]]:
-    for field in fields:
-        yield field, depth
-        yield from walk(children(field.type), depth + 1)
+def walk(field: pa.Field, path: str, depth: int = 0) -> Iterator[tuple[pa.Field, str, int]]:
+    """A field and all inside it, each with a path such as `meta.title` or `tags[]`, and a depth."""
+    yield field, path, depth
+    for child in children(field.type):
+        step = "[]" if is_list(field.type) else f".{child.name}"
+        yield from walk(child, path + step, depth + 1)
 
 
 def check_limits(schema: pa.Schema) -> None:
-    for count, (_, depth) in enumerate(walk(schema), 1):
+    nested = (one for field in schema for one in walk(field, field.name))
+    for count, (_, _, depth) in enumerate(nested, 1):
         if depth > MAX_DEPTH:
             raise ValueError(TOO_DEEP)
         if count > MAX_FIELDS:

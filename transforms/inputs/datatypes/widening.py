@@ -1,37 +1,35 @@
 """The type that holds the values of two others unchanged. Where there is none, that is text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import pyarrow as pa
+from pyarrow import types
 
 from edusieve.transforms.inputs.datatypes import notes
 
-_types = pa.types
 # Within one of these, Arrow finds a wider type that loses nothing.
 _FAMILIES = (
-    _types.is_integer,
-    _types.is_floating,
-    _types.is_decimal,
-    _types.is_date,
-    _types.is_time,
-    lambda kind: _types.is_binary(kind) or _types.is_fixed_size_binary(kind),
+    types.is_integer,
+    types.is_floating,
+    types.is_decimal,
+    types.is_date,
+    types.is_time,
+    lambda kind: types.is_binary(kind) or types.is_fixed_size_binary(kind),
 )
 
 
 def plain(field: pa.Field) -> pa.Field:
     """Without what only says how values are stored: views, dictionaries, others' metadata."""
     kind = field.type
-    if _types.is_dictionary(kind) or _types.is_run_end_encoded(kind):
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return plain(field.with_type(kind.value_type))
-    if _types.is_union(kind) or _types.is_interval(kind):  # Parquet cannot store these.
+    if types.is_union(kind) or types.is_interval(kind):  # Parquet cannot store these.
         return as_text(field)
-    if _types.is_struct(kind) and not kind.num_fields:
+    if types.is_struct(kind) and not kind.num_fields:
         return notes.noted(field.name, pa.null(), [notes.ONLY_EMPTY])
-    if _types.is_large_string(kind) or _types.is_string_view(kind) or isinstance(kind, pa.JsonType):
+    if types.is_large_string(kind) or types.is_string_view(kind) or isinstance(kind, pa.JsonType):
         kind = pa.string()
-    elif _types.is_large_binary(kind) or _types.is_binary_view(kind):
+    elif types.is_large_binary(kind) or types.is_binary_view(kind):
         kind = pa.binary()
     kind = notes.with_children(kind, [plain(child) for child in notes.children(kind)])
     return notes.noted(field.name, kind, notes.of(field))
@@ -46,7 +44,7 @@ def merged(old: Iterable[pa.Field], new: Iterable[pa.Field]) -> dict[str, pa.Fie
 
 def wider(old: pa.Field, new: pa.Field) -> pa.Field:
     """Both fields are `plain`."""
-    if _yields(new, old) and not _types.is_null(old.type):
+    if _yields(new, old) and not types.is_null(old.type):
         return old
     if _yields(old, new):
         return new
@@ -68,18 +66,18 @@ def _yields(field: pa.Field, other: pa.Field) -> bool:
     """Whether `field` holds nothing that `other` could not hold as a null."""
     found = notes.of(field)
     if notes.ONLY_EMPTY in found:
-        return _types.is_struct(other.type) or notes.ONLY_EMPTY in notes.of(other)
+        return types.is_struct(other.type) or notes.ONLY_EMPTY in notes.of(other)
     if notes.ONLY_NAN in found:  # It is how pandas writes a missing value of any type.
-        holds_numbers = _types.is_integer(other.type) or _types.is_floating(other.type)
+        holds_numbers = types.is_integer(other.type) or types.is_floating(other.type)
         only_null = notes.is_blank(other) and notes.ONLY_EMPTY not in notes.of(other)
         return notes.ONLY_NAN in notes.of(other) or not (holds_numbers or only_null)
     return notes.is_blank(field)
 
 
 def _nested(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
-    if _types.is_struct(old) and _types.is_struct(new):
+    if types.is_struct(old) and types.is_struct(new):
         return pa.struct(merged(old, new).values())
-    if not any(is_kind(old) and is_kind(new) for is_kind in (notes.is_list, _types.is_map)):
+    if not any(is_kind(old) and is_kind(new) for is_kind in (notes.is_list, types.is_map)):
         return None
     inner = list(map(wider, notes.children(old), notes.children(new)))
     if getattr(old, "list_size", None) != getattr(new, "list_size", None):
@@ -90,14 +88,14 @@ def _nested(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
 def _flat(old: pa.DataType, new: pa.DataType, found: set[str]) -> pa.DataType | None:
     if old == new:
         return old
-    if any(is_kind(old) and is_kind(new) for is_kind in (_types.is_timestamp, _types.is_duration)):
+    if any(is_kind(old) and is_kind(new) for is_kind in (types.is_timestamp, types.is_duration)):
         return _time(old, new, found)
     for whole, other in ((old, new), (new, old)):
-        if _types.is_integer(whole) and _types.is_floating(other):
+        if types.is_integer(whole) and types.is_floating(other):
             return None if notes.LARGE in found else pa.float64()
-        if _types.is_integer(whole) and _types.is_decimal(other):
+        if types.is_integer(whole) and types.is_decimal(other):
             return _unified(pa.decimal128(20), other)
-        if _types.is_signed_integer(whole) and _types.is_uint64(other):
+        if types.is_signed_integer(whole) and types.is_uint64(other):
             if notes.LARGE not in found:
                 return pa.int64()
             return None if notes.NEGATIVE in found else other
@@ -110,7 +108,7 @@ def _time(old: pa.DataType, new: pa.DataType, found: set[str]) -> pa.DataType | 
     unit = min(old.unit, new.unit, key=notes.NANOSECONDS.__getitem__)
     if unit == "ns" and notes.LARGE in found:
         return None
-    if _types.is_duration(old):
+    if types.is_duration(old):
         return pa.duration(unit)
     if old.tz == new.tz:
         return pa.timestamp(unit, old.tz)

@@ -3,7 +3,7 @@
 import gzip
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice, zip_longest
 from typing import TypeVar
@@ -11,7 +11,7 @@ from typing import TypeVar
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.transforms.inputs import download, formats, storage
 from edusieve.transforms.inputs.download import COMMON_CRAWL
-from edusieve.transforms.inputs.finding.walking import Found, walk
+from edusieve.transforms.inputs.finding.globs import Found, walk
 from edusieve.transforms.inputs.formats.base import BY_NAME, InputFile
 
 T = TypeVar("T")
@@ -19,11 +19,10 @@ T = TypeVar("T")
 _IN_A_CRAWL = re.compile(r"(?:(.*)/)?(crawl-data/[^/]+/.+)")
 _ARC_CRAWLS = ("CC-MAIN-2008-2009", "CC-MAIN-2009-2010", "CC-MAIN-2012")
 _ARC = "holds ARC files, which edusieve cannot read. Choose a crawl from 2013 on."
-_DOUBTFUL_TRIES = 5
 
 
 def is_list(pattern: str) -> bool:
-    return pattern.endswith(".paths.gz")
+    return pattern.lower().endswith(".paths.gz")
 
 
 def list_of(crawl: str, root: str | None) -> str:
@@ -42,13 +41,7 @@ def expand(lists: Sequence[str], root: str | None, sample: int | None) -> dict[s
         by_turns = chain.from_iterable(zip_longest(*map(evenly_spread, urls.values())))
         taken = set(islice(filter(None, by_turns), sample))
         urls = {one: [url for url in named if url in taken] for one, named in urls.items()}
-    with ThreadPoolExecutor(16) as threads:
-        found = {}
-        for one, named in urls.items():
-            files = dict(zip(named, map(_by_name, named), strict=True))
-            others = threads.map(_look_up, [url for url, file in files.items() if not file])
-            found[one] = [*filter(None, files.values()), *chain.from_iterable(others)]
-    return found
+    return {one: _files(named) for one, named in urls.items()}
 
 
 def evenly_spread(items: Sequence[T]) -> list[T]:
@@ -57,6 +50,13 @@ def evenly_spread(items: Sequence[T]) -> list[T]:
     fractions = (int(f"{number:0{bits}b}"[::-1], 2) for number in range(1 << bits))
     places = dict.fromkeys(fraction * len(items) >> bits for fraction in fractions)
     return [items[place] for place in places] if items else []
+
+
+def _files(urls: list[str]) -> list[Found]:
+    by_name = {url: found for url in urls if (found := _by_name(url))}
+    with ThreadPoolExecutor(16) as threads:
+        others = threads.map(_look_up, [url for url in urls if url not in by_name])
+        return [*by_name.values(), *chain.from_iterable(others)]
 
 
 def _by_name(url: str) -> Found | None:
@@ -81,39 +81,26 @@ def _urls(url: str, root: str | None) -> list[str]:
     folder, mirror = url.rpartition("/")[0], _IN_A_CRAWL.fullmatch(url)
     beside = folder if os.path.isdir(f"{folder}/crawl-data") else COMMON_CRAWL
     root = storage.canonical(root) if root else mirror[1] if mirror else beside
-    return list(_joined(lines, root, folder))
+    return [_url_of(line, root if line.startswith("crawl-data/") else folder) for line in lines]
 
 
-def _joined(lines: list[str], root: str, folder: str) -> Iterator[str]:
-    for line in lines:
-        storage.refuse_credentials(line)
-        if "://" in line or line.startswith("/"):
-            yield line
-        else:
-            yield f"{root if line.startswith('crawl-data/') else folder}/{line}"
+def _url_of(line: str, folder: str) -> str:
+    storage.refuse_credentials(line)
+    return line if "://" in line or line.startswith("/") else f"{folder}/{line}"
 
 
 def _read(url: str) -> str:
-    """An overloaded server is waited for. One that is absent or forbids it gets a few tries."""
-    impatient, tries = download.Watcher(waits_to_begin=False), 0
-    while True:
-        tries += 1
-        try:
-            with download.watched(impatient), download.Download(url) as stream:
-                return gzip.decompress(stream.readall()).decode("utf-8-sig")
-        except download.RefusedError as refusal:
-            doubtful = refusal.status in (None, 403) and not url.startswith(COMMON_CRAWL)
-            if tries >= (_DOUBTFUL_TRIES if doubtful or not refusal.status else 2000):
-                raise EdusieveError(
-                    f"Cannot read {refusal}. Check the URL and your access."
-                ) from None
-            download.backoff.wait_out(refusal)
-        except FileNotFoundError:
-            raise EdusieveError(
-                f"There is no {url}. Check the crawl's name, such as CC-MAIN-2024-10, and any "
-                "--crawl-root, which is the folder above crawl-data/."
-            ) from None
-        except Exception as error:  # Each store has its own exceptions.
-            raise EdusieveError(
-                f"Cannot read {url}: {first_line(error)}. Check the list and your access."
-            ) from error
+    try:
+        with download.Download(url, may_be_wrong=True) as stream:
+            return gzip.decompress(stream.readall()).decode("utf-8-sig")
+    except download.RefusedError as refusal:
+        raise EdusieveError(f"Cannot read {refusal}. Check the URL and your access.") from None
+    except FileNotFoundError:
+        raise EdusieveError(
+            f"There is no {url}. Check the crawl's name, such as CC-MAIN-2024-10, and any "
+            "--crawl-root, which is the folder above crawl-data/."
+        ) from None
+    except Exception as error:  # Each store has its own exceptions.
+        raise EdusieveError(
+            f"Cannot read {url}: {first_line(error)}. Check the list and your access."
+        ) from error

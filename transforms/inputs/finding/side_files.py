@@ -1,15 +1,16 @@
-"""The files beside pages that are known not to be data."""
+"""Tell the files that may hold pages from those beside them that are known not to."""
 
-from __future__ import annotations
-
+import glob
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from fnmatch import fnmatch
 from functools import cache
 
 from edusieve.transforms.inputs import formats
-from edusieve.transforms.inputs.formats import InputFile
-from edusieve.transforms.inputs.formats.base import open_file
+from edusieve.transforms.inputs.finding import globs
+from edusieve.transforms.inputs.finding.globs import Found
+from edusieve.transforms.inputs.formats.base import InputFile, open_file
 from edusieve.transforms.inputs.storage import CLAIM, Folder
 
 # Why, and a pattern for the whole name.
@@ -26,27 +27,61 @@ _NAMES = {
     "a cache": r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow|\._.*|thumbs\.db",
 }
 _TOOL_FOLDER = re.compile(
-    r"_(temporary|state|scores|spark_metadata)|__(MACOSX|pycache__)|\.(git|hg|svn|dvc|cache|venv)"
-    r"|\.(ipynb_checkpoints|snapshots?|zfs|Trash.*|(spark|hive)-staging.*)"
+    r"(?:^|/)(_(temporary|state|scores|spark_metadata)|__(MACOSX|pycache__)|\.(git|hg|svn|dvc|zfs)"
+    r"|\.(cache|venv|ipynb_checkpoints|snapshots?|(Trash|spark-staging|hive-staging)[^/]*))/"
 )
 _DATATROVE = re.compile(
     r"(.*)/(executor\.(json|pik)|(stats|ranks_to_run|stats/\d+)\.json|completions/\d+|slurm_logs/.*)"
 )
-_MATCHES = re.compile(r"(^|/)duplicates/[0-9a-f]{20}-[0-9a-f]{20}\.parquet$")
+_DUPLICATES = re.compile(r"(^|/)duplicates/[0-9a-f]{20}-[0-9a-f]{20}\.parquet$")
 # Tools write these beside their data, and people also keep pages under such names.
 _DOUBTFUL = re.compile(r"_?(manifest|metadata|state|stats|config|schema)\.json", re.IGNORECASE)
 _DOUBTFUL_BYTES = 16 << 20
 
 
-class SideFiles:
+def sort_out(
+    listed: list[Found], pattern: str, exclude: Sequence[str], text_column: str
+) -> tuple[list[Found], dict[str, str]]:
+    """The files to read, and why each other file or folder is left out."""
+    side = _SideFiles(listed, text_column)
+    outputs = side.outputs(pattern)
+    chosen, left_out = [], {}
+    for one in listed:
+        file, below, _ = one
+        if output := next(filter(file.url.startswith, outputs), None):
+            left_out[output] = "an output of edusieve"
+        elif globs.matches(file.url, below or file.name, exclude):
+            left_out[file.url] = "excluded"
+        elif folder := _TOOL_FOLDER.search(below):
+            left_out[file.url.removesuffix(below[folder.end() :])] = "a tool's folder"
+        elif below and (why := side.why(file, below)):
+            left_out[file.url] = why
+        else:
+            chosen.append(one)
+    return chosen, left_out
+
+
+class _SideFiles:
     """Judges the files of one listing, since some are known only by their neighbours."""
 
-    def __init__(self, urls: Iterable[str], text_column: str) -> None:
-        urls = list(urls)
+    def __init__(self, listed: list[Found], text_column: str) -> None:
+        self._listed, urls = listed, [one.file.url for one in listed]
         self._datatrove = {url.rpartition("/")[0] for url in urls if url.endswith("/executor.json")}
         self._dolma = {url.rpartition("/documents/")[0] for url in urls if "/documents/" in url}
         self._is_output = cache(lambda url: Folder(url).read(CLAIM))
         self._text = re.compile(re.escape(json.dumps(text_column)).encode() + rb'\s*:\s*"')
+
+    def outputs(self, pattern: str) -> list[str]:
+        """Other runs' outputs below the input, unless the pattern asks for their shards."""
+        if glob.has_magic(pattern) and "/data/" in pattern[len(globs.fixed_part(pattern)) :]:
+            return []
+        roots = {
+            file.url.rsplit("/", depth)[0]
+            for file, below, _ in self._listed
+            for shape, depth in ((f"*/{CLAIM}", 2), ("*/data/*/*.parquet", 3))
+            if fnmatch(below, shape)
+        }
+        return [f"{root}/" for root in roots if self._is_output(root)]
 
     def why(self, file: InputFile, below: str) -> str | None:
         """Why a file at this path below the input is not data, or None if it may be."""
@@ -59,7 +94,7 @@ class SideFiles:
             return "datatrove's log"
         if "attributes" in folders and file.url.rpartition("/attributes/")[0] in self._dolma:
             return "Dolma's attributes"
-        if _MATCHES.search(below):
+        if _DUPLICATES.search(below):
             return "edusieve's table of duplicates"
         if "dropped" in folders and self._is_output(file.url.rpartition("/dropped/")[0]):
             return "pages that edusieve dropped"
@@ -79,20 +114,10 @@ class SideFiles:
         with open_file(file) as source:
             content = source.read()
         try:
-            return bool(self._text.search(content)) or not isinstance(
-                json.loads(content or "{}"), dict
-            )
+            is_one_object = isinstance(json.loads(content or "{}"), dict)
         except (ValueError, RecursionError):
             return True
-
-
-def inside_tool_folder(below: str) -> str:
-    """The rest of the path after a folder such as `.git`, if there is one."""
-    parts = below.split("/")
-    for index, folder in enumerate(parts[:-1]):
-        if _TOOL_FOLDER.fullmatch(folder):
-            return "/".join(parts[index + 1 :])
-    return ""
+        return not is_one_object or bool(self._text.search(content))
 
 
 def is_hidden(below: str) -> bool:

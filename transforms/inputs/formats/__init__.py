@@ -1,7 +1,5 @@
 """The one reader for every command: `inspect` a file, then `read` its rows as Arrow tables."""
 
-from __future__ import annotations
-
 import errno
 import re
 from collections import Counter
@@ -13,7 +11,7 @@ from types import ModuleType
 import pyarrow as pa
 
 from edusieve.models.errors import EdusieveError, first_line
-from edusieve.transforms.inputs import retries, schemas, storage
+from edusieve.transforms.inputs import remote, retries, schemas, storage
 from edusieve.transforms.inputs.datatypes import notes
 from edusieve.transforms.inputs.formats import arrow, delimited, implied, jsonl, parquet, warc, wet
 from edusieve.transforms.inputs.formats.base import (
@@ -23,12 +21,9 @@ from edusieve.transforms.inputs.formats.base import (
     Layout,
     MissingColumnError,
     Wanted,
-    copied,
     dumps_in,
     repairs_in,
 )
-
-__all__ = ["InputError", "InputFile", "Layout", "MissingColumnError"]
 
 # A format is a module with `ENDING`, a pattern for its names, and `tables(file, wanted)`.
 _FORMATS = (parquet, jsonl, arrow, wet, warc, delimited)
@@ -66,7 +61,8 @@ def stem(file: InputFile) -> str:
 @contextmanager
 def fetched(file: InputFile) -> Iterator[InputFile]:
     """Meanwhile, what is read of a remote file with no index is kept on disk, and fetched once."""
-    with nullcontext() if storage.is_local(file.url) or is_indexed(file) else copied(file):
+    needs_no_copy = storage.is_local(file.url) or is_indexed(file)
+    with nullcontext() if needs_no_copy else remote.copied(file.url, file.stamp):
         yield file
 
 
@@ -77,22 +73,17 @@ def inspect(file: InputFile, limit: int | None = None, text_column: str = "text"
         _refuse_repeated_names(layout.schema)
         if len(layout.dumps) > MAX_DUMPS:
             raise ValueError(f"its `dump` column has over {MAX_DUMPS} values, each a folder")
-        # Impala and old Hive store text as bytes.
-        as_text = (text_column, "dump")
-        fields = [
-            field.with_type(pa.string())
-            if field.name in as_text and field.type == pa.binary()
-            else field
-            for field in layout.schema
-        ]
-        return replace(layout, schema=pa.schema(fields))
+        schema = layout.schema
+        for index, field in enumerate(schema):  # Impala and old Hive store text as bytes.
+            if field.name in (text_column, "dump") and field.type == pa.binary():
+                schema = schema.set(index, field.with_type(pa.string()))
+        return replace(layout, schema=schema)
 
 
 def glance(file: InputFile, text_column: str) -> Layout:
     """The layout of a file's start: a thousand rows only if its first two have no such column."""
     layout = inspect(file, 1, text_column)
-    found = text_column in layout.schema.names or is_raw(file)
-    return layout if found else inspect(file, 1000, text_column)
+    return layout if text_column in layout.schema.names else inspect(file, 1000, text_column)
 
 
 def read(
@@ -150,8 +141,6 @@ def require_column(file: InputFile, layout: Layout, column: str, option: str) ->
 
 
 def require_text(file: InputFile, layout: Layout, column: str) -> None:
-    if is_raw(file):
-        return
     require_column(file, layout, column, "--text-column")
     if layout.rows and not schemas.is_text(field := layout.schema.field(column)):
         raise MissingColumnError(
@@ -164,7 +153,7 @@ def _scan(file: InputFile, limit: int | None) -> Layout:
     schema, rows, dumps, repaired = pa.schema([]), 0, set[str | None](), 0
     stop, dump_types = None if limit is None else limit + 1, set()
     # HTML goes into no shard, so here it need not be unpacked.
-    columns = [*warc.HEADERS, *implied.partitions(file)] if is_raw(file) else None
+    columns = warc.page_columns(file).names if is_raw(file) else None
     for table in read(file, stop=stop, columns=columns):
         _refuse_repeated_names(table.schema)
         schema = schemas.widen(schema, schemas.of_table(table))

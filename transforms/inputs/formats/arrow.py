@@ -1,7 +1,5 @@
 """Arrow's own files and streams, as `datasets.save_to_disk` and Feather write them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from typing import Any

@@ -1,16 +1,14 @@
 """What every format shares: the file, its layout, and ways to open it."""
 
-from __future__ import annotations
-
 import io
 import lzma
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 from isal import igzip
@@ -37,7 +35,7 @@ _DICTIONARY, _FRAME = b"\x5d\x2a\x4d\x18", b"\x28\xb5\x2f\xfd"
 
 def _open_zstd(raw: Any) -> Any:
     """A `.warc.zst` may start with a frame that holds its dictionary, perhaps compressed."""
-    stream, dictionary = io.BufferedReader(_Unpacked(pa.input_stream(raw)), 1 << 16), None
+    stream, dictionary = io.BufferedReader(raw, 1 << 16), None
     if stream.peek(4).startswith(_DICTIONARY):
         size = int.from_bytes(stream.read(8)[4:], "little")
         data = stream.read(min(size, BATCH_BYTES))
@@ -50,7 +48,7 @@ def _open_zstd(raw: Any) -> Any:
 
 # Each fails on a truncated stream, where others stop short. Arrow's zstd lacks long windows.
 _CODECS: dict[str, Callable[[Any], Any]] = {
-    "gz|gzip": lambda raw: igzip.open(_Unpacked(pa.input_stream(raw))),
+    "gz|gzip": igzip.open,
     "bz2": partial(pa.input_stream, compression="bz2"),
     "lz4": partial(pa.input_stream, compression="lz4"),
     "xz": lzma.open,
@@ -124,18 +122,12 @@ class Wanted:
         return islice(records, self.start, self.stop)
 
 
-_copies: dict[InputFile, remote.Copy] = {}
+class Row(NamedTuple):
+    """What a format without columns of its own reads at a time."""
 
-
-@contextmanager
-def copied(file: InputFile) -> Iterator[None]:
-    with closing(remote.Copy()) as copy:
-        is_first = _copies.setdefault(file, copy) is copy
-        try:
-            yield
-        finally:
-            if is_first:
-                del _copies[file]
+    values: dict[str, Any]
+    size: int  # in bytes
+    repairs: int = 0  # characters replaced by U+FFFD
 
 
 def open_file(file: InputFile, *, sequential: bool = False) -> Any:
@@ -144,13 +136,11 @@ def open_file(file: InputFile, *, sequential: bool = False) -> Any:
     if storage.is_local(file.url):
         return pa.OSFile(file.url)
     size = file.size if file.stamp else storage.info(file.url)["size"]
-    if copy := _copies.get(file):
-        return remote.CopiedFile(file.url, size, file.stamp, copy)
     return remote.RemoteFile(file.url, size, file.stamp, sequential=sequential)
 
 
-class _Unpacked(io.RawIOBase):
-    """Python's codecs raise `EOFError` at a cut, which a parser may take for the file's end."""
+class _Stepwise(io.RawIOBase):
+    """Reads a stream in small steps, so that a glance at a remote file fetches little of it."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -160,9 +150,8 @@ class _Unpacked(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         try:
-            # In small steps, so that a glance at a remote file fetches little of it.
             return int(self._stream.readinto(memoryview(buffer)[: 1 << 17]))
-        except EOFError:
+        except EOFError:  # A codec's word for a cut, which a parser may take for the file's end.
             raise ValueError("it is cut short") from None
 
 
@@ -172,18 +161,23 @@ def codec_of(file: InputFile) -> Callable[[Any], Any] | None:
 
 
 @contextmanager
-def open_stream(file: InputFile) -> Iterator[io.BufferedReader[Any]]:
+def open_stream(file: InputFile) -> Iterator[io.BufferedReader]:
     """The decompressed bytes."""
     codec = codec_of(file)
     if codec and not (file.size or file.is_named):
         raise ValueError("it is empty, which no compressed file is")
-    with open_file(file, sequential=True) as raw, (codec or pa.input_stream)(raw) as stream:
-        yield io.BufferedReader(_Unpacked(stream), 1 << 16)
+    unpack = codec or nullcontext
+    with open_file(file, sequential=True) as raw, unpack(_Stepwise(raw)) as stream:
+        yield io.BufferedReader(_Stepwise(stream), 1 << 16)
 
 
-def batches(records: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
-    """Small lists of records, each of which comes with its size in bytes."""
-    return batched(records, BATCH_ROWS, BATCH_BYTES)
+def as_tables(
+    rows: Iterable[Row], as_table: Callable[[list[dict[str, Any]]], pa.Table]
+) -> Iterator[pa.Table]:
+    """Small tables, each of which notes how many characters in its rows were replaced."""
+    for batch in batched(((row, row.size) for row in rows), BATCH_ROWS, BATCH_BYTES):
+        table, repairs = as_table([row.values for row in batch]), sum(row.repairs for row in batch)
+        yield table.replace_schema_metadata({_REPAIRED: str(repairs)}) if repairs else table
 
 
 def batch_rows(rows: int, size: int, longest: int) -> int:
@@ -194,10 +188,6 @@ def batch_rows(rows: int, size: int, longest: int) -> int:
     on_average = BATCH_BYTES * rows // max(1, size)
     at_worst = 4 * BATCH_BYTES // max(1, longest)
     return max(1, min(BATCH_ROWS, on_average, at_worst))
-
-
-def with_repairs(table: pa.Table, count: int) -> pa.Table:
-    return table.replace_schema_metadata({_REPAIRED: str(count)}) if count else table
 
 
 def repairs_in(table: pa.Table) -> int:

@@ -1,43 +1,37 @@
 """CSV and TSV, for labels, as spreadsheets save them. Arrow's own reader cannot name a line."""
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Iterator
-from itertools import chain, zip_longest
+from functools import partial
+from itertools import chain, islice, zip_longest
 
 import pyarrow as pa
 
 from edusieve.transforms.inputs.datatypes import from_json
-from edusieve.transforms.inputs.formats.base import (
-    COMPRESSED,
-    MAX_PAGE_BYTES,
-    InputFile,
-    Wanted,
-    batches,
-    open_stream,
-)
+from edusieve.transforms.inputs.formats import base
+from edusieve.transforms.inputs.formats.base import MAX_PAGE_BYTES, InputFile, Row, Wanted
 
-ENDING = r"\.[ct]sv" + COMPRESSED
+ENDING = r"\.[ct]sv" + base.COMPRESSED
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
-
-Row = dict[str, str | None]
+_reader = partial(csv.reader, skipinitialspace=True)
 
 
 def tables(file: InputFile, wanted: Wanted) -> Iterator[pa.Table]:
+    return base.as_tables(wanted.rows(_rows(file)), _table)
+
+
+def _table(rows: list[from_json.Record]) -> pa.Table:
     """Every column is text: a type guessed from the first rows may not fit the later ones."""
-    for rows in batches(wanted.rows(_rows(file))):
-        names = from_json.keys(rows)
-        yield pa.table({name: [row.get(name) for row in rows] for name in names})
+    return pa.table({name: [row.get(name) for row in rows] for name in from_json.keys(rows)})
 
 
-def _rows(file: InputFile) -> Iterator[tuple[Row, int]]:
+def _rows(file: InputFile) -> Iterator[Row]:
     """Empty rows, and the header again where files were joined, are not rows."""
     csv.field_size_limit(MAX_PAGE_BYTES)
     lines = _lines(file)
     titles, header, delimiter = _find_header(lines)
-    reader = csv.reader(chain([header], lines), _dialect(delimiter), strict=True)
+    reader = _reader(chain([header], lines), delimiter=delimiter, strict=True)
     line = titles + 1
     try:
         names = [name.strip() for name in next(reader)]
@@ -52,7 +46,7 @@ def _rows(file: InputFile) -> Iterator[tuple[Row, int]]:
                 )
             bare = [cell.strip() for cell in cells]
             if any(bare) and bare != names:
-                yield _named(names, cells), sum(map(len, cells))
+                yield Row(_named(names, cells), sum(map(len, cells)))
             line = titles + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
@@ -60,7 +54,7 @@ def _rows(file: InputFile) -> Iterator[tuple[Row, int]]:
         ) from None
 
 
-def _named(names: list[str], cells: list[str]) -> Row:
+def _named(names: list[str], cells: list[str]) -> from_json.Record:
     """A column with no name gets one where it holds something, such as a user's notes."""
     numbered = enumerate(zip_longest(names, cells), 1)
     return {
@@ -71,7 +65,7 @@ def _named(names: list[str], cells: list[str]) -> Row:
 
 
 def _lines(file: InputFile) -> Iterator[str]:
-    with open_stream(file) as stream:
+    with base.open_stream(file) as stream:
         chunks = iter(lambda: stream.readline(MAX_PAGE_BYTES), b"")
         lines = (line for chunk in chunks for line in chunk.splitlines(keepends=True))
         for number, line in enumerate(lines, 1):
@@ -83,21 +77,9 @@ def _lines(file: InputFile) -> Iterator[str]:
 
 def _find_header(lines: Iterator[str]) -> tuple[int, str, str]:
     """The first line with two names: how many lie above it, the line, and its delimiter."""
-    for number, line in zip(range(_TITLE_LINES), lines, strict=False):
-        names = {
-            delimiter: sum(
-                bool(cell.strip()) for cell in next(csv.reader([line], _dialect(delimiter)))
-            )
-            for delimiter in _DELIMITERS
-        }
+    for number, line in enumerate(islice(lines, _TITLE_LINES)):
+        cells = {one: next(_reader([line], delimiter=one)) for one in _DELIMITERS}
+        names = {one: sum(bool(cell.strip()) for cell in cells[one]) for one in _DELIMITERS}
         if max(names.values()) > 1:
             return number, line, max(names, key=names.__getitem__)
     raise ValueError("it has no header row, such as `text,label`")
-
-
-def _dialect(separator: str) -> type[csv.Dialect]:
-    class Dialect(csv.excel):
-        delimiter = separator
-        skipinitialspace = True
-
-    return Dialect

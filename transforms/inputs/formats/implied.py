@@ -1,7 +1,5 @@
 """Columns that a file has without holding them: in its folders' names, or under `metadata`."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 from urllib.parse import unquote
@@ -23,6 +21,7 @@ def partitions(file: InputFile) -> dict[str, str | None]:
 
 
 def add_to_record(record: dict[str, Any], folders: dict[str, str | None]) -> None:
+    """As `add_to_table`, for JSON, in which each row has keys of its own."""
     if isinstance(metadata := record.get("metadata"), dict):
         for name in UNDER_METADATA:
             if name in metadata:
@@ -32,29 +31,14 @@ def add_to_record(record: dict[str, Any], folders: dict[str, str | None]) -> Non
 
 
 def add_to_table(table: pa.Table, folders: dict[str, str | None]) -> pa.Table:
-    for field in fields(table.schema, folders):
-        if _is_under_metadata(table.schema, field.name):
-            values = pc.struct_field(table["metadata"], field.name)
-        else:
-            values = pa.repeat(pa.scalar(folders[field.name], field.type), len(table))
-        table = table.append_column(field, values)
-    return table
-
-
-def fields(schema: pa.Schema, folders: dict[str, str | None]) -> list[pa.Field]:
     """A file's own column wins over one under `metadata`, and that one over a folder's."""
-    found = {
-        name: schema.field("metadata").type.field(name).with_nullable(True)
-        for name in UNDER_METADATA
-        if _is_under_metadata(schema, name)
-    }
-    for name in folders:
-        found.setdefault(name, pa.field(name, pa.string()))
-    return [field for name, field in found.items() if schema.get_field_index(name) < 0]
-
-
-def _is_under_metadata(schema: pa.Schema, name: str) -> bool:
-    if name not in UNDER_METADATA or schema.get_field_index("metadata") < 0:
-        return False
-    kind = schema.field("metadata").type
-    return pa.types.is_struct(kind) and kind.get_field_index(name) >= 0
+    has_metadata = table.schema.get_field_index("metadata") >= 0
+    if has_metadata and pa.types.is_struct(kind := table["metadata"].type):
+        for name in UNDER_METADATA:
+            if kind.get_field_index(name) >= 0 and name not in table.column_names:
+                values = pc.struct_field(table["metadata"], name)
+                table = table.append_column(kind.field(name).with_nullable(True), values)
+    for name, value in folders.items():
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+    return table

@@ -1,7 +1,5 @@
 """JSON Lines and JSON arrays. Arrow's own reader makes timestamps of text, and names no line."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import json
@@ -13,19 +11,10 @@ import pyarrow as pa
 
 from edusieve.models.errors import first_line
 from edusieve.transforms.inputs.datatypes import from_json, notes
-from edusieve.transforms.inputs.datatypes.from_json import Record
-from edusieve.transforms.inputs.formats import implied
-from edusieve.transforms.inputs.formats.base import (
-    COMPRESSED,
-    MAX_PAGE_BYTES,
-    InputFile,
-    Wanted,
-    batches,
-    open_stream,
-    with_repairs,
-)
+from edusieve.transforms.inputs.formats import base, implied
+from edusieve.transforms.inputs.formats.base import MAX_PAGE_BYTES, InputFile, Row, Wanted
 
-ENDING = r"\.(jsonl|jsonlines|ndjson|ldjson|jl|json)" + COMPRESSED
+ENDING = r"\.(jsonl|jsonlines|ndjson|ldjson|jl|json)" + base.COMPRESSED
 MAX_ARRAY_BYTES = 256 << 20
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -34,29 +23,28 @@ _LONE_SURROGATE = re.compile(
     rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
 )
 
-Parsed = tuple[tuple[Record, int], int]  # A record with its repairs, and its size.
-
 
 def tables(file: InputFile, wanted: Wanted) -> Iterator[pa.Table]:
     folders = implied.partitions(file)
-    with open_stream(file) as stream:
+
+    def as_table(records: list[from_json.Record]) -> pa.Table:
+        for record in records:
+            implied.add_to_record(record, folders)
+        # A table with no column would lose its rows.
+        names = wanted.columns or from_json.keys(records) or ["text"]
+        return from_json.table(records, names, wanted.types)
+
+    with base.open_stream(file) as stream:
         is_array = stream.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
-        for batch in batches((_array if is_array else _lines)(stream, wanted)):
-            records = [record for record, _ in batch]
-            for record in records:
-                implied.add_to_record(record, folders)
-            # A table with no column would lose its rows.
-            names = wanted.columns or from_json.keys(records) or ["text"]
-            table = from_json.table(records, names, wanted.types)
-            yield with_repairs(table, sum(repairs for _, repairs in batch))
+        yield from base.as_tables((_array if is_array else _lines)(stream, wanted), as_table)
 
 
-def _lines(stream: io.BufferedReader, wanted: Wanted) -> Iterator[Parsed]:
+def _lines(stream: io.BufferedReader, wanted: Wanted) -> Iterator[Row]:
     for number, line in wanted.rows(_numbered(stream)):
         record, repairs = _parse(line, number)
         if not isinstance(record, dict):
             raise ValueError(f"line {number} is not a JSON object; each line must hold one page")
-        yield (record, repairs), len(line)
+        yield Row(record, len(line), repairs)
 
 
 def _numbered(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
@@ -69,7 +57,7 @@ def _numbered(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
             yield number, line.rstrip()
 
 
-def _array(stream: io.BufferedReader, wanted: Wanted) -> Iterator[Parsed]:
+def _array(stream: io.BufferedReader, wanted: Wanted) -> Iterator[Row]:
     whole = stream.read(MAX_ARRAY_BYTES + 1)
     if len(whole) > MAX_ARRAY_BYTES:
         raise ValueError(
@@ -80,7 +68,7 @@ def _array(stream: io.BufferedReader, wanted: Wanted) -> Iterator[Parsed]:
     for number, record in wanted.rows(enumerate(records, 1)):
         if not isinstance(record, dict):
             raise ValueError(f"item {number} is not a JSON object; each item must hold one page")
-        yield (record, repairs if number == 1 else 0), len(whole) // len(records)
+        yield Row(record, len(whole) // len(records), repairs if number == 1 else 0)
 
 
 def _parse(data: bytes, first: int) -> tuple[Any, int]:
@@ -104,11 +92,8 @@ def _repaired(data: bytes) -> tuple[bytes, int]:
     """Half of a surrogate pair, as left by cutting text inside an emoji, is no character."""
     if not _SURROGATE.search(data):
         return data, 0
-    places = [match.start() for match in _LONE_SURROGATE.finditer(data) if match[1]]
-    mended = bytearray(data)
-    for place in places:
-        mended[place : place + 6] = rb"\ufffd"
-    return bytes(mended), len(places)
+    mended = _LONE_SURROGATE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+    return mended, mended.count(rb"\ufffd") - data.count(rb"\ufffd")
 
 
 def _cause(data: bytes, error: json.JSONDecodeError) -> str:

@@ -1,7 +1,5 @@
 """Parquet, streamed so that a huge row group never sits in memory."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -13,18 +11,8 @@ import pyarrow.parquet as pq
 
 from edusieve.transforms.inputs import remote, schemas, storage
 from edusieve.transforms.inputs.datatypes import notes
-from edusieve.transforms.inputs.formats import arrow, implied
-from edusieve.transforms.inputs.formats.base import (
-    BATCH_BYTES,
-    BATCH_ROWS,
-    MAX_DUMPS,
-    InputFile,
-    Layout,
-    Wanted,
-    batch_rows,
-    dumps_in,
-    open_file,
-)
+from edusieve.transforms.inputs.formats import arrow, base, implied
+from edusieve.transforms.inputs.formats.base import InputFile, Layout, Wanted, open_file
 
 # pandas adds the codec to the name. Hive and Athena give no ending at all.
 ENDING = r"(\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd?|br|brotli|lz4))?|\.c\d{3}|^[^.]+)"
@@ -40,15 +28,12 @@ def inspect(file: InputFile, limit: int | None) -> Layout:
         *starts, rows = accumulate((group.num_rows for group in reader.groups), initial=0)
         if rows != reader.footer.num_rows:
             raise ValueError("its footer's row counts disagree")
-        taken = [
-            index
-            for index, start in enumerate(starts)
-            if reader.groups[index].num_rows and (limit is None or start < limit)
-        ]
-        leaves = iter(range(reader.footer.num_columns))
+        filled = [index for index, group in enumerate(reader.groups) if group.num_rows]
+        taken = [index for index in filled if limit is None or starts[index] < limit]
+        leaves, folders = iter(range(reader.footer.num_columns)), implied.partitions(file)
         schema = pa.schema([_noted(field, reader, leaves, taken) for field in schema])
-        schema = pa.schema([*schema, *implied.fields(schema, implied.partitions(file))])
-        dumps = _dumps(file, reader, taken) if taken else set()
+        schema = implied.add_to_table(pa.Table.from_batches([], schema), folders).schema
+        dumps = _dumps(reader, taken, folders) if taken else set()
         return Layout(schema, rows, frozenset(dumps), tuple(starts))
 
 
@@ -61,19 +46,17 @@ def tables(file: InputFile, wanted: Wanted) -> Iterator[pa.Table]:
             if start >= group.num_rows:
                 start -= group.num_rows
                 continue
-            for batch in reader.batches(index, leaves):
-                if start < len(batch):
-                    yield pa.Table.from_batches([batch.slice(start)])
-                start = max(0, start - len(batch))
+            for table in reader.tables(index, leaves):
+                if start < len(table):
+                    yield table.slice(start)
+                start = max(0, start - len(table))
 
 
 class _Reader:
     def __init__(self, file: InputFile, source: Any) -> None:
-        self._source = source
-        version = (
-            storage.local_stamp(os.stat(file.url)) if storage.is_local(file.url) else file.stamp
-        )
-        self.footer = _kept_footer(file, version) if version else _footer(file)
+        self._source, self._is_remote = source, isinstance(source, remote.RemoteFile)
+        stamp = file.stamp if self._is_remote else storage.size_and_stamp(file.url)[1]
+        self.footer = _footer(file, stamp or object())
         self.groups = [self.footer.row_group(i) for i in range(self.footer.num_row_groups)]
         self.file = self._open()
         self.paths = [tuple(path) for path in self.file.reader.column_paths]
@@ -91,14 +74,16 @@ class _Reader:
         ]
         return found or self.leaves([self.paths[0][0]])  # Rows need some column.
 
-    def batches(self, index: int, leaves: list[int]) -> Iterator[pa.RecordBatch]:
+    def tables(self, index: int, leaves: list[int]) -> Iterator[pa.Table]:
+        """Some stored columns of one row group."""
         group = self.groups[index]
         chunks = {leaf: group.column(leaf) for leaf in leaves}
-        if isinstance(self._source, remote.RemoteFile):
+        if self._is_remote:
             self._fetch(chunks)
         stored = sum(chunk.total_uncompressed_size for chunk in chunks.values())
-        size = batch_rows(group.num_rows, stored, self._longest(index, chunks))
-        return self.file.reader.iter_batches(size, [index], leaves, use_threads=False)
+        size = base.batch_rows(group.num_rows, stored, self._longest(index, chunks))
+        for batch in self.file.reader.iter_batches(size, [index], leaves, use_threads=False):
+            yield pa.Table.from_batches([batch])
 
     def _fetch(self, chunks: dict[int, pq.ColumnChunkMetaData]) -> None:
         """Neighbouring columns come in one request. Large ones are left to be streamed."""
@@ -110,12 +95,9 @@ class _Reader:
 
     def _longest(self, index: int, chunks: dict[int, pq.ColumnChunkMetaData]) -> int:
         """The footer does not tell how long repeated pages are. The first row's dictionary does."""
-        large = [
-            leaf
-            for leaf, chunk in chunks.items()
-            if chunk.physical_type == "BYTE_ARRAY"
-            and chunk.total_uncompressed_size > 4 * BATCH_BYTES // BATCH_ROWS
-        ]
+        harmless = 4 * base.BATCH_BYTES // base.BATCH_ROWS  # even if every row repeats all of it
+        strings = [leaf for leaf, chunk in chunks.items() if chunk.physical_type == "BYTE_ARRAY"]
+        large = [leaf for leaf in strings if chunks[leaf].total_uncompressed_size > harmless]
         if not large:
             return 0
         # Arrow cannot read delta encodings as a dictionary.
@@ -127,7 +109,7 @@ class _Reader:
         return pq.ParquetFile(
             self._source,
             metadata=self.footer,
-            buffer_size=remote.BLOCK if isinstance(self._source, remote.RemoteFile) else 1 << 20,
+            buffer_size=remote.BLOCK if self._is_remote else 1 << 20,
             pre_buffer=False,
             page_checksum_verification=True,
             # Spark's INT96 spans the years 1 to 9999, and nanoseconds only 1677 to 2262.
@@ -137,11 +119,8 @@ class _Reader:
 
 
 @lru_cache(maxsize=16)
-def _kept_footer(file: InputFile, version: str) -> pq.FileMetaData:
-    return _footer(file)
-
-
-def _footer(file: InputFile) -> pq.FileMetaData:
+def _footer(file: InputFile, version: object) -> pq.FileMetaData:
+    """It is kept while the `version` stays. Arrow would fetch 64 kB, and explain no fault."""
     with open_file(file) as source:
         size = source.seek(0, os.SEEK_END)
         source.seek(max(0, size - 8))
@@ -187,15 +166,14 @@ def _leaf_notes(kind: pa.DataType, reader: _Reader, index: int, leaf: int) -> It
     elif stats is not None and stats.has_min_max and chunk.physical_type == "INT64":
         yield notes.of_range(stats.min_raw, stats.max_raw, kind.unit)
     else:
-        for batch in reader.batches(index, [leaf]):
-            values = batch.column(0)
+        for table in reader.tables(index, [leaf]):
+            [values] = table[0].chunks
             while notes.children(values.type):
                 values = notes.child_values(values)[0]
             yield notes.of_values(notes.decoded(values))
 
 
-def _dumps(file: InputFile, reader: _Reader, groups: list[int]) -> set[str | None]:
-    folders = implied.partitions(file)
+def _dumps(reader: _Reader, groups: list[int], folders: dict[str, str | None]) -> set[str | None]:
     places = (reader.paths.index(p) for p in [("dump",), ("metadata", "dump")] if p in reader.paths)
     if (leaf := next(places, None)) is None or reader.leaves(["dump"]) != [leaf]:
         return {None if any(path[0] == "dump" for path in reader.paths) else folders.get("dump")}
@@ -205,7 +183,7 @@ def _dumps(file: InputFile, reader: _Reader, groups: list[int]) -> set[str | Non
         uniform = stats is not None and stats.has_min_max and stats.min == stats.max
         if uniform and stats.null_count == 0 and isinstance(stats.min, str):
             dumps.add(stats.min)
-        elif len(dumps) <= MAX_DUMPS:
-            for batch in reader.batches(index, [leaf]):
-                dumps |= dumps_in(implied.add_to_table(pa.Table.from_batches([batch]), folders))
+        elif len(dumps) <= base.MAX_DUMPS:
+            for table in reader.tables(index, [leaf]):
+                dumps |= base.dumps_in(implied.add_to_table(table, folders))
     return dumps

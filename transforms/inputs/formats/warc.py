@@ -1,29 +1,22 @@
 """Raw crawls, which only `prepare` reads: a row for each record that stands for a page."""
 
-from __future__ import annotations
-
 import io
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from warcio.bufferedreaders import ChunkedDataReader
 
-from edusieve.transforms.inputs.formats import implied
-from edusieve.transforms.inputs.formats.base import COMPRESSED, InputFile, Wanted, batches
-from edusieve.transforms.inputs.formats.warc_records import (
-    HEADER_PARSER,
-    MAX_HEADER_BYTES,
-    records,
-    url_of,
-)
+from edusieve.transforms.inputs.formats import base, implied, warc_records
+from edusieve.transforms.inputs.formats.base import InputFile, Row, Wanted
+from edusieve.transforms.inputs.formats.warc_records import HEADER_PARSER, MAX_HEADER_BYTES, Record
 from edusieve.transforms.opt_out import is_opt_out
 
-ENDING = r"\.warc" + COMPRESSED
+ENDING = r"\.warc" + base.COMPRESSED
 # Common Crawl cuts pages at 5 MB.
 MAX_BYTES = 8 << 20
-HEADERS = ("id", "dump", "url", "date", "file_path")
 # A row has either HTML or a fault, which says why not.
 COLUMNS = {
     "warc_html": pa.binary(),
@@ -42,7 +35,7 @@ FAULTS = {
     (TOO_LARGE := "too_large"): f"Over {MAX_BYTES >> 20} MB",
 }
 
-_SCHEMA = pa.schema(dict.fromkeys([*HEADERS, DIGEST], pa.string()) | COLUMNS)
+_SCHEMA = pa.schema(dict.fromkeys([*warc_records.COLUMNS, DIGEST], pa.string()) | COLUMNS)
 _ABOUT_OTHERS = ("warcinfo", "request", "metadata")
 _HTML = ("text/html", "application/xhtml+xml")
 # Arrow's gzip also reads zlib's format, which HTTP calls deflate.
@@ -51,37 +44,30 @@ _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", 
 
 def tables(file: InputFile, wanted: Wanted) -> Iterator[pa.Table]:
     with_html = wanted.columns is None or any(name in COLUMNS for name in wanted.columns)
-    for rows in batches(wanted.rows(_rows(file, with_html))):
-        yield pa.Table.from_pylist(rows, _SCHEMA)
+    rows = wanted.rows(_rows(file, with_html))
+    return base.as_tables(rows, partial(pa.Table.from_pylist, schema=_SCHEMA))
 
 
 def page_columns(file: InputFile) -> pa.Schema:
     """Those that its pages keep, which are known without reading it."""
-    return pa.schema(dict.fromkeys([*HEADERS, *implied.partitions(file)], pa.string()))
+    return pa.schema(dict.fromkeys([*warc_records.COLUMNS, *implied.partitions(file)], pa.string()))
 
 
-def _rows(file: InputFile, with_html: bool) -> Iterator[tuple[dict[str, Any], int]]:
-    for headers, content, damaged, dump in records(file, MAX_BYTES + 1):
-        if headers["WARC-Type"] in _ABOUT_OTHERS and not damaged:
-            continue
-        row = {
-            "id": headers["WARC-Record-ID"],
-            "dump": dump,
-            "url": url_of(headers),
-            "date": headers["WARC-Date"],
-            "file_path": file.relative,
-            DIGEST: f"{len(content)} {zlib.crc32(content)}",
-        }
-        if with_html:
-            row |= {"warc_fault": MALFORMED} if damaged else _page(headers, content)
-        yield row, len(row.get("warc_html", b""))
+def _rows(file: InputFile, with_html: bool) -> Iterator[Row]:
+    for record in warc_records.records(file, MAX_BYTES + 1):
+        if record.damaged or record.headers["WARC-Type"] not in _ABOUT_OTHERS:
+            row = {**record.columns, DIGEST: f"{len(record.content)} {zlib.crc32(record.content)}"}
+            page = _page(record) if with_html else {}
+            yield Row(row | page, len(page.get("warc_html", b"")))
 
 
-def _page(headers: Any, content: bytes) -> dict[str, Any]:
+def _page(record: Record) -> dict[str, Any]:
+    headers, content, damaged, columns = record
+    if damaged:
+        return {"warc_fault": MALFORMED}
     if headers["WARC-Type"] == "resource":  # It has no HTTP headers, and states its own type.
-        return _body(headers, content, 0, headers)
-    is_http = (url_of(headers) or "").lower().startswith("http")
-    if headers["WARC-Type"] != "response" or not is_http:
+        return _body(record, 0, headers)
+    if headers["WARC-Type"] != "response" or not (columns["url"] or "").lower().startswith("http"):
         return {"warc_fault": NOT_RESPONSE}
     if not content.startswith(b"HTTP/"):
         return {"warc_fault": MALFORMED}
@@ -91,17 +77,17 @@ def _page(headers: Any, content: bytes) -> dict[str, Any]:
         return {"warc_fault": MALFORMED}
     if http.get_statuscode() != "200":
         return {"warc_fault": HTTP_STATUS}
-    return _body(headers, content, head.tell(), http)
+    return _body(record, head.tell(), http)
 
 
-def _body(headers: Any, content: bytes, start: int, http: Any) -> dict[str, Any]:
+def _body(record: Record, start: int, http: Any) -> dict[str, Any]:
     # What the crawler found in the bytes outranks what the server claimed.
-    kind = headers["WARC-Identified-Payload-Type"] or http["Content-Type"]
+    kind = record.headers["WARC-Identified-Payload-Type"] or http["Content-Type"]
     if kind and not kind.strip().lower().startswith(_HTML):
         return {"warc_fault": NOT_HTML}
-    if len(content) > MAX_BYTES:
+    if len(record.content) > MAX_BYTES:
         return {"warc_fault": TOO_LARGE}
-    html = _unpack(content[start:], http)
+    html = _unpack(record.content[start:], http)
     if html is None:
         return {"warc_fault": MALFORMED}
     if len(html) > MAX_BYTES:

@@ -10,6 +10,8 @@ from warcio.statusandheaders import StatusAndHeadersParser
 from edusieve.transforms.inputs.formats import implied
 from edusieve.transforms.inputs.formats.base import InputFile, codec_of, open_stream
 
+# The columns that every record has.
+COLUMNS = ("id", "dump", "url", "date", "file_path")
 MAX_HEADER_BYTES = 64 << 10
 HEADER_PARSER = StatusAndHeadersParser([], verify=False)
 
@@ -25,7 +27,7 @@ class Record(NamedTuple):
     headers: Any
     content: bytes
     damaged: bool  # Its header has no end, or its length is wrong.
-    dump: str | None
+    columns: dict[str, str | None]
 
 
 class _Splitter:
@@ -105,10 +107,7 @@ def records(file: InputFile, most: int) -> Iterator[Record]:
                 lines = content.decode(errors="replace").splitlines()
                 fields = dict(line.partition(":")[::2] for line in lines)
                 dump = fields.get("isPartOf", "").strip() or folders_dump
-            yield Record(headers, content, damaged, dump)
-
-
-def url_of(headers: Any) -> str | None:
-    """Some releases of Wget put it in angle brackets."""
-    url = headers["WARC-Target-URI"]
-    return url and url.removeprefix("<").removesuffix(">").replace(" ", "%20")
+            if url := headers["WARC-Target-URI"]:  # Some releases of Wget put it in angle brackets.
+                url = url.removeprefix("<").removesuffix(">").replace(" ", "%20")
+            values = headers["WARC-Record-ID"], dump, url, headers["WARC-Date"], file.relative
+            yield Record(headers, content, damaged, dict(zip(COLUMNS, values, strict=True)))

@@ -1,54 +1,33 @@
 """Common Crawl's WET files: one page for each `conversion` record."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
+from functools import partial
 
 import pyarrow as pa
 
-from edusieve.transforms.inputs.formats.base import (
-    COMPRESSED,
-    MAX_PAGE_BYTES,
-    InputFile,
-    Wanted,
-    batches,
-    with_repairs,
-)
-from edusieve.transforms.inputs.formats.warc_records import records, url_of
+from edusieve.transforms.inputs.formats import base, warc_records
+from edusieve.transforms.inputs.formats.base import MAX_PAGE_BYTES, InputFile, Row, Wanted
 
-ENDING = r"(\.warc)?\.wet" + COMPRESSED
+ENDING = r"(\.warc)?\.wet" + base.COMPRESSED
+_HEADERS = {"content_language": "WARC-Identified-Content-Language", "refers_to": "WARC-Refers-To"}
+_SCHEMA = pa.schema(dict.fromkeys(["text", *warc_records.COLUMNS, *_HEADERS], pa.string()))
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
-
-Page = dict[str, str | None]
 
 
 def tables(file: InputFile, wanted: Wanted) -> Iterator[pa.Table]:
-    for batch in batches(wanted.rows(_pages(file))):
-        pages = [page for page, _ in batch]
-        table = pa.Table.from_pylist(pages, pa.schema((name, pa.string()) for name in pages[0]))
-        yield with_repairs(table, sum(repairs for _, repairs in batch))
+    return base.as_tables(wanted.rows(_rows(file)), partial(pa.Table.from_pylist, schema=_SCHEMA))
 
 
-def _pages(file: InputFile) -> Iterator[tuple[tuple[Page, int], int]]:
-    """Each page with its repairs, and its size. A damaged record is a page with no text."""
-    for number, record in enumerate(records(file, MAX_PAGE_BYTES + 1), 1):
-        headers, content = record.headers, b"" if record.damaged else record.content
-        kind = headers["WARC-Type"]
+def _rows(file: InputFile) -> Iterator[Row]:
+    """A damaged record is a page with no text."""
+    for number, record in enumerate(warc_records.records(file, MAX_PAGE_BYTES + 1), 1):
+        kind, content = record.headers["WARC-Type"], b"" if record.damaged else record.content
         if len(content) > MAX_PAGE_BYTES:
             raise ValueError(f"record {number} passes the limit of {MAX_PAGE_BYTES >> 20} MB")
         if kind == "conversion" or record.damaged:
             text = content.decode(errors="replace")
-            page = {
-                "text": text,
-                "id": headers["WARC-Record-ID"],
-                "dump": record.dump,
-                "url": url_of(headers),
-                "date": headers["WARC-Date"],
-                "file_path": file.relative,
-                "content_language": headers["WARC-Identified-Content-Language"],
-                "refers_to": headers["WARC-Refers-To"],
-            }
             repairs = text.count(_REPLACEMENT) - content.count(_REPLACEMENT.encode())
-            yield (page, repairs), len(content)
+            own = {column: record.headers[header] for column, header in _HEADERS.items()}
+            yield Row({"text": text, **record.columns, **own}, len(content), repairs)
         elif kind not in ("warcinfo", "metadata"):
             raise ValueError(f"record {number} is a `{kind}`, so this is not WET")
