@@ -27,14 +27,14 @@ def is_users_file(path: str) -> bool:
 
 def describe(value: Any) -> bytes:
     """Equal in any process while its code, and the values that this code uses, are the same."""
-    return _Describer().bytes_of(value)
+    return _Describer({}).bytes_of(value)
 
 
 def pickled_whole(value: Any) -> bytes:
     """With the code of the user's own modules, which a worker could not import."""
-    describer = _Describer()
-    describer.bytes_of(value)
-    modules = {sys.modules[name] for name in describer.modules if name in sys.modules}
+    met: dict[int, str] = {}
+    _Describer(met).bytes_of(value)
+    modules = {sys.modules[name] for name in met.values() if name in sys.modules}
     added = [m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
     for module in added:
         cloudpickle.register_pickle_by_value(module)
@@ -45,20 +45,22 @@ def pickled_whole(value: Any) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-class _Describer:
+class _Describer(cloudpickle.Pickler):
     """A pickle that leaves out addresses, line numbers, file names and the order of sets."""
 
-    def __init__(self) -> None:
-        self.modules: set[str] = set()  # the user's own that it met
-        self._seen: set[int] = set()
+    def __init__(self, met: dict[int, str]) -> None:
+        """`met` gathers the user's own functions, classes and modules: by id, each one's module."""
+        self._met, self._buffer = met, io.BytesIO()
+        super().__init__(self._buffer)
+        self.fast = True
 
     def bytes_of(self, value: Any) -> bytes:
-        pickler = _Pickler(buffer := io.BytesIO())
-        pickler.stand_in, pickler.fast = self._stand_in, True
-        pickler.dump(value)
-        return buffer.getvalue()
+        inner = _Describer(self._met)
+        inner.dump(value)
+        return inner._buffer.getvalue()
 
-    def _stand_in(self, value: Any) -> bytes | None:
+    def persistent_id(self, value: Any) -> bytes | None:
+        """What stands for a value, or None to pickle it as usual."""
         if isinstance(value, set | frozenset):
             return self.bytes_of(sorted(map(self.bytes_of, value)))
         if isinstance(value, CodeType):
@@ -72,18 +74,10 @@ class _Describer:
         module = value.__name__ if isinstance(value, ModuleType) else value.__module__
         path = getattr(sys.modules.get(module), "__file__", None)
         is_users = module == "__main__" or (path is not None and is_users_file(path))
-        if not is_users or id(value) in self._seen:
+        if not is_users or id(value) in self._met:
             return value.__name__.encode()
-        self._seen.add(id(value))
-        self.modules.add(module)
+        self._met[id(value)] = module
         return self.bytes_of(_contents(value))
-
-
-class _Pickler(cloudpickle.Pickler):
-    stand_in: Any
-
-    def persistent_id(self, value: Any) -> bytes | None:
-        return self.stand_in(value)
 
 
 def _contents(value: ModuleType | FunctionType | type) -> Any:

@@ -1,7 +1,5 @@
 """E-mail addresses and public IP addresses become ones that are reserved for examples."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from dataclasses import dataclass

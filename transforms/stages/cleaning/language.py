@@ -1,7 +1,5 @@
 """Each page's language, by the model inside py3langid (BSD-3-Clause)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 The standard rules are the same but for `curly_bracket`, and look only at a page's prose.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

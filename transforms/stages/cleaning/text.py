@@ -1,7 +1,5 @@
 """What the rules measure in a text. Each part is worked out once, and only if a rule asks."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter
@@ -55,7 +53,7 @@ class Text:
         self._words_of: dict[str, list[str]] = {}
         self._runs: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def with_lines(self, lines: Sequence[str]) -> Text:
+    def with_lines(self, lines: Sequence[str]) -> "Text":
         """An edited text, whose unchanged lines need not be split again."""
         edited = Text("\n".join(lines).strip())
         edited._split, edited._words_of = self._split, self._words_of

@@ -1,7 +1,5 @@
 """FineWeb's `token_count`: GPT-2's tokens, with no end marker."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from pathlib import Path

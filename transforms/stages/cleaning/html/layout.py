@@ -1,15 +1,16 @@
 """A page as lines of text, with the range of lines that each element covers."""
 
 import re
+from collections.abc import Mapping
+from functools import lru_cache
 
 import ftfy
 from selectolax.lexbor import LexborNode
 
 from edusieve.transforms.stages.cleaning import notation
-from edusieve.transforms.stages.cleaning.html import code, roles, tables
+from edusieve.transforms.stages.cleaning.html import blocks
 
 PROSE, CODE, TABLE = "prose", "code", "table"
-SCANT_CHARS = 500
 
 _SKIPPED = frozenset(
     """-comment script style svg nav button select textarea iframe object video audio canvas
@@ -21,13 +22,32 @@ _BLOCKS = HEADINGS | frozenset(
     figure footer form header hr legend li main ol p section summary table td th tr ul""".split()
 )
 _MARKED = frozenset("noscript sup sub pre xmp code kbd samp tt".split())
-_CLUTTER = ("aside", "footer", "form")
+_CLUTTER_TAGS = ("aside", "footer", "form")
 _INVISIBLE = "[\xad\u200b\u2060\ufeff\ue000-\uf8ff]"
 # ftfy is slow, and a character that was encoded twice has become two or more.
 _TO_MEND = re.compile(f"[^\0-\x7f](?:[^\0-\x7f]|(?<=[ÂÃ]) |(?<={_INVISIBLE}))")
 _NO_EXPONENT = re.compile(r"st|nd|rd|th|TM|SM|er|[^\w+\u2212-]*")
 _FOOTNOTE = re.compile(r"(?:\[[\w ?]{1,30}\])+")
 
+# What an element's attributes may say that it is, besides `CODE`.
+_HIDDEN, _CLUTTER = "hidden", "clutter"
+_HIDING_ATTRIBUTES = frozenset({"hidden", "style", "role"})
+_HIDING_CLASSES = frozenset(
+    b"hidden d-none sr-only visually-hidden visuallyhidden screen-reader-text headerlink "
+    b"mw-editsection".split()
+)
+_ON_WIDE_SCREENS = re.compile(r"(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
+_UNSEEN = re.compile(r"display: *none|visibility: *hidden", re.IGNORECASE)
+_CHROME = ("navigation", "contentinfo", "dialog", "menu", "menubar", "search", "toolbar", "tooltip")
+# Highlighters that make a block of code without a <pre>.
+_CODE_CLASSES = frozenset(b"syntaxhighlighter crayon-pre cm-content js-file-line-container".split())
+_CLUTTER_WORDS = frozenset(
+    b"""aside footer nav navbar navigation menu breadcrumb breadcrumbs pagination pager toc sidebar
+    masthead cookie cookies consent modal popup newsletter subscribe signup login share sharing
+    social related recommended recommendations ad ads advert advertisement promo sponsored
+    signature""".split()
+)
+_ONLY_LETTERS = bytes(byte | 32 if bytes([byte]).isalpha() else 32 for byte in range(256))
 
 # Its text, how many of its characters are in links, and its kind. A table or a block is one line.
 Line = tuple[str, int, str]
@@ -36,6 +56,8 @@ Region = tuple[int, int, str, bool]
 
 
 class Layout:
+    SCANT_CHARS = 500  # A shorter text is unlikely to be a page's article.
+
     def __init__(self, root: LexborNode, *, with_hidden: bool) -> None:
         self.lines: list[Line] = []
         self.regions: list[Region] = []  # Each comes after those inside it.
@@ -63,12 +85,12 @@ class Layout:
                     self._end_line()
                 continue
             attributes = child.attributes
-            role = roles.by_name(names) if (names := attributes.get("class")) else None
-            if not roles.HIDING_ATTRIBUTES.isdisjoint(attributes) and roles.is_hidden(attributes):
-                role = roles.HIDDEN
-            if role is roles.CODE:
+            role = _role(names) if (names := attributes.get("class")) else None
+            if not _HIDING_ATTRIBUTES.isdisjoint(attributes) and _is_hidden(attributes):
+                role = _HIDDEN
+            if role is CODE:
                 self._marked(child, "pre")
-            elif role is roles.HIDDEN and not self._with_hidden:
+            elif role is _HIDDEN and not self._with_hidden:
                 if first.text_content in ("/", "+"):  # For a fraction that a style sheet draws.
                     pieces.append(first.text())
             elif tag in _BLOCKS:
@@ -81,13 +103,10 @@ class Layout:
                     self._end_line()
                 if start < len(lines):
                     # In a manual, the id of a section repeats the words of its heading.
-                    if (
-                        "id" in attributes
-                        and tag in ("div", "ul")
-                        and "section" not in (names or "")
-                    ):
-                        role = role or roles.by_name(attributes["id"] or "")
-                    is_clutter = role is roles.CLUTTER or tag in _CLUTTER
+                    is_named = "id" in attributes and tag in ("div", "ul")
+                    if is_named and "section" not in (names or ""):
+                        role = role or _role(attributes["id"] or "")
+                    is_clutter = role is _CLUTTER or tag in _CLUTTER_TAGS
                     self.regions.append((start, len(lines), tag, is_clutter))
             elif tag in _MARKED:
                 self._marked(child, tag)
@@ -96,18 +115,18 @@ class Layout:
 
     def _marked(self, node: LexborNode, tag: str) -> None:
         if tag == "noscript":  # A short one only asks for scripts.
-            if self._with_hidden or len(node.text(strip=True)) >= SCANT_CHARS:
+            if self._with_hidden or len(node.text(strip=True)) >= self.SCANT_CHARS:
                 self._walk(node, False)
         elif tag in ("sup", "sub"):
             self._pieces.append(self._raised(node))
         elif tag in ("pre", "xmp") or (tag == "code" and _is_block(node)):
             self._end_line()
-            if text := code.block(node):
+            if text := blocks.fenced_code(node):
                 if self.lines and text.lstrip("`").partition("\n")[0] == self.lines[-1][0]:
                     self.lines[-1] = ("", 0, PROSE)  # A label that only names the language.
                 self.lines.append((_mended(text).replace("\xa0", " "), 0, CODE))
         else:
-            text = code.text(node)
+            text = blocks.code_text(node)
             words = text.strip()
             quoted = notation.inline(words.replace("\n", " "))
             self._pieces.append(text.replace(words, quoted) if words else text)
@@ -123,12 +142,12 @@ class Layout:
 
     def _table(self, node: LexborNode) -> bool:
         """Whether it is one of data."""
-        if not (rows := tables.cells_of(node)):
+        if not (rows := blocks.cells_of(node)):
             return False
         if caption := node.css_first("caption"):
             self._walk(caption, False)
             self._end_line()
-        if text := tables.written(rows, self._on_one_line):
+        if text := blocks.table_text(rows, self._on_one_line):
             self.lines.append((text, self._linked, TABLE))
         self._linked = 0
         return True
@@ -147,6 +166,27 @@ class Layout:
         if _NO_EXPONENT.fullmatch(text) or len(text) > 100:
             return node.text()
         return notation.raised(text, is_below=is_below) + " " * node.text()[-1:].isspace()
+
+
+@lru_cache(512)
+def _role(names: str) -> str | None:
+    """What an element's classes, or its id, say that it is."""
+    spelled = names.encode()
+    classes = spelled.split()
+    if not _CODE_CLASSES.isdisjoint(classes):
+        return CODE
+    if not _HIDING_CLASSES.isdisjoint(classes) and not _ON_WIDE_SCREENS.search(names):
+        return _HIDDEN
+    return None if _CLUTTER_WORDS.isdisjoint(spelled.translate(_ONLY_LETTERS).split()) else _CLUTTER
+
+
+def _is_hidden(attributes: Mapping[str, str | None]) -> bool:
+    """A tab or a folded section is there for a reader to open, and React shows its `S:` parts."""
+    role = attributes.get("role")
+    if "hidden" in attributes or _UNSEEN.search(attributes.get("style") or ""):
+        is_streamed = (attributes.get("id") or "").startswith("S:")
+        return not (is_streamed or role == "tabpanel" or attributes.get("hidden") == "until-found")
+    return role in _CHROME
 
 
 def _is_block(node: LexborNode) -> bool:
