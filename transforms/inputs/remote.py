@@ -113,11 +113,13 @@ class RemoteFile(AbstractBufferedFile):
         return b"".join(parts)
 
     def _request(self, start: int, stop: int) -> bytes:
-        fs, path = filesystem(self.path)
-        if fs.async_impl:  # Opening a file would cost these stores one more request.
-            return fs.cat_file(path, start=start, end=stop)
+        if not self._handle:
+            self.fs, path = filesystem(self.path)  # An archive's files close when it is let go.
+            if self.fs.async_impl:  # Opening a file would cost these stores one more request.
+                return self.fs.cat_file(path, start=start, end=stop)
+            self._handle = self.fs.open(path, "rb", cache_type="none")
         # Kept open, as a file in an archive seeks by reading, but not after an error.
-        handle, self._handle = self._handle or fs.open(path, "rb", cache_type="none"), None
+        handle, self._handle = self._handle, None
         handle.seek(start)
         block = handle.read(stop - start)
         self._handle = handle

@@ -104,8 +104,13 @@ def _own_values(table: pa.Table, name: str) -> pa.Array:
 
 
 def _without_nan(values: pa.Array) -> pa.Array:
-    """DuckDB takes NaN for the greatest number."""
-    return converting.map_leaves(converting.nan_as_null, values)
+    """NaN is how pandas writes a missing number, and DuckDB takes it for the greatest."""
+    if pa.types.is_floating(values.type):
+        return pc.if_else(pc.is_nan(values), None, values)
+    if not notes.children(values.type):
+        return values
+    children = [_without_nan(child) for child in notes.child_values(values)]
+    return converting.nest(values, children, values.type)
 
 
 def _project(text: str, table: pa.Table, rows: int = 0) -> duckdb.DuckDBPyRelation:

@@ -1,10 +1,15 @@
 """Every file under an input is read, reported as left out, or refused by name."""
 
+import gzip
+import shutil
+
 import pytest
 
 from edusieve.models.errors import EdusieveError
+from edusieve.transforms.inputs import retries
 from edusieve.transforms.inputs.listing import absolute, list_inputs
-from tests.transforms.inputs.files import fill, lines, parquet
+from tests import stores
+from tests.transforms.inputs.files import fill, lines, parquet, rows_of
 
 PAGES = lines([{"text": "one"}, {"text": "two"}])
 
@@ -77,3 +82,36 @@ def test_a_relative_glob_works_in_a_folder_with_brackets(tmp_path, monkeypatch):
 def test_relative_paths_tell_the_files_of_several_inputs_apart(tmp_path):
     fill(tmp_path, {"a/x/0.jsonl": PAGES, "b/x/0.jsonl": PAGES, "b/1.jsonl": PAGES})
     assert listed(tmp_path / "a", tmp_path / "b")[0] == ["a/x/0.jsonl", "1.jsonl", "b/x/0.jsonl"]
+
+
+def test_a_list_is_known_in_any_letter_case(tmp_path):
+    fill(tmp_path, {"a.jsonl": PAGES, "ALL.PATHS.GZ": gzip.compress(b"a.jsonl\r\n")})
+    assert listed(tmp_path / "ALL.PATHS.GZ") == (["a.jsonl"], {})
+
+
+@pytest.mark.parametrize("line", [b"gone.jsonl", b"a.jsonl/b.jsonl", b"a\0.jsonl"])
+def test_a_line_of_a_list_that_leads_nowhere_is_named(tmp_path, line):
+    fill(tmp_path, {"a.jsonl": PAGES, "all.paths.gz": gzip.compress(line)})
+    with pytest.raises(EdusieveError, match=f"A list names {tmp_path}/{line.decode()}"):
+        listed(tmp_path / "all.paths.gz")
+
+
+@pytest.mark.parametrize("fault", [403, stores.HANG_UP])
+def test_a_list_is_waited_for_only_while_its_server_is_busy(monkeypatch, fault):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.0001)
+    path = "crawl-data/CC-MAIN-2024-10/warc/a.warc.gz"
+    with stores.web({"all.paths.gz": gzip.compress(path.encode())}) as gate:
+        url, options = f"{gate.url}/all.paths.gz", {"raw": True, "crawl_root": gate.url}
+        gate.fault = lambda request: fault
+        with pytest.raises(EdusieveError, match="Check the URL"):
+            listed(url, **options)
+        assert len(gate.requests) == 5
+        gate.fault = lambda request: 503 if len(gate.requests) < 15 else None
+        assert listed(url, **options) == ([path], {})
+
+
+def test_an_archive_is_read_through_a_glob_at_its_top(tmp_path):
+    rows = [{"text": f"page {number}"} for number in range(20_000)]  # These take several reads.
+    folder = fill(tmp_path / "in", {"a.jsonl": lines(rows)})
+    [file] = list_inputs([f"zip://*.jsonl::{shutil.make_archive(folder, 'zip', folder)}"])
+    assert rows_of(file) == rows

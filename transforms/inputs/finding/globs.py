@@ -81,7 +81,7 @@ def matches(url: str, below: str, resolved: Iterable[str]) -> bool:
 
 
 def _place(path: str, roots: Sequence[str], known: Collection[str]) -> str | None:
-    """Where a path leads, if something is there and it is no mere name of a folder above."""
+    """The file or folder that a path means, or None to match it as a name below the input."""
     folder, name = os.path.split(os.path.abspath(path))
     # A link to a file is listed under its own name.
     place = canonical(path) if os.path.isdir(path) else os.path.join(canonical(folder), name)
@@ -127,8 +127,9 @@ def _walk_store(pattern: str) -> Iterator[Found]:
 
 def _url_of(match: str, pattern: str, top: str) -> str:
     """A match spelled as the pattern is, which keeps its host and any chained file systems."""
-    before, found, after = pattern.partition(top)
-    if not top or not found:
+    if top and top in pattern:
+        before, _, after = pattern.partition(top)
+    else:
         before, after = pattern.partition("://")[0] + "://", pattern
     _, chained, rest = after.partition("::")
     return before + match + chained + rest

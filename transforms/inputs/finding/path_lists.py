@@ -9,7 +9,7 @@ from itertools import chain, islice, zip_longest
 from typing import TypeVar
 
 from edusieve.models.errors import EdusieveError, first_line
-from edusieve.transforms.inputs import download, formats, storage
+from edusieve.transforms.inputs import download, formats, retries, storage
 from edusieve.transforms.inputs.download import COMMON_CRAWL
 from edusieve.transforms.inputs.finding.globs import Found, walk
 from edusieve.transforms.inputs.formats.base import BY_NAME, InputFile
@@ -72,6 +72,13 @@ def _look_up(url: str) -> list[Found]:
         return walk(url)
     except FileNotFoundError:
         raise EdusieveError(f"A list names {url}, which is not there. Mend the list.") from None
+    except (EdusieveError, retries.UnreachableError):
+        raise
+    except Exception as error:  # Each store has its own exceptions.
+        raise EdusieveError(
+            f"A list names {url}, which cannot be used: {first_line(error)}. "
+            "Check the list and your access."
+        ) from error
 
 
 def _urls(url: str, root: str | None) -> list[str]:
