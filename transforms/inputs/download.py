@@ -43,7 +43,7 @@ class Watcher:
     waits_to_begin: bool = True  # If not, a first refusal raises, so that other files can go on.
 
 
-_watcher = ContextVar("watcher", default=Watcher())  # noqa: B039, as it is frozen
+_watcher = ContextVar("watcher", default=Watcher())  # noqa: B039
 
 
 @contextmanager

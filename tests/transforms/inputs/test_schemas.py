@@ -149,3 +149,8 @@ def test_random_json_comes_back_unaltered_or_as_its_text(tmp_path_factory, value
         table, _ = together(json_files(tmp_path_factory.mktemp("json"), values, a_file))
     for value, found in zip(values, table["x"].to_pylist(), strict=True):
         assert is_kept(value, found)
+
+
+def test_lists_of_a_fixed_size_become_text_beside_nulls():
+    values = pa.chunked_array([[None, ["a", None]]], pa.list_(pa.string_view(), 2))
+    assert schemas.as_text(values).to_pylist() == [None, '["a", null]']

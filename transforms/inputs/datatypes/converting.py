@@ -1,7 +1,5 @@
 """Put Arrow values into a wider type."""
 
-from __future__ import annotations
-
 import json
 from itertools import pairwise
 from typing import Any

@@ -44,11 +44,11 @@ def merged(old: Iterable[pa.Field], new: Iterable[pa.Field]) -> dict[str, pa.Fie
 
 def wider(old: pa.Field, new: pa.Field) -> pa.Field:
     """Both fields are `plain`."""
-    if _yields(new, old) and not types.is_null(old.type):
+    if _is_null_in(new, old) and not types.is_null(old.type):
         return old
-    if _yields(old, new):
+    if _is_null_in(old, new):
         return new
-    if _yields(new, old):
+    if _is_null_in(new, old):
         return old
     both = (notes.of(old) | notes.of(new)) - {notes.ONLY_NAN, notes.BLANK}
     if notes.children(old.type) or notes.children(new.type):
@@ -62,8 +62,8 @@ def as_text(field: pa.Field) -> pa.Field:
     return notes.noted(field.name, pa.string(), [notes.AS_TEXT])
 
 
-def _yields(field: pa.Field, other: pa.Field) -> bool:
-    """Whether `field` holds nothing that `other` could not hold as a null."""
+def _is_null_in(field: pa.Field, other: pa.Field) -> bool:
+    """Whether all of `field`'s values become nulls in `other`, and so need no type."""
     found = notes.of(field)
     if notes.ONLY_EMPTY in found:
         return types.is_struct(other.type) or notes.ONLY_EMPTY in notes.of(other)

@@ -68,7 +68,7 @@ def fetched(file: InputFile) -> Iterator[InputFile]:
 
 def inspect(file: InputFile, limit: int | None = None, text_column: str = "text") -> Layout:
     """Parquet answers from its footer. Other formats are read through, or just past `limit`."""
-    with _naming(file):
+    with _blaming(file):
         layout = parquet.inspect(file, limit) if is_indexed(file) else _scan(file, limit)
         _refuse_repeated_names(layout.schema)
         if len(layout.dumps) > MAX_DUMPS:
@@ -106,7 +106,7 @@ def read(
         columns = [*columns, warc.DIGEST]
     wanted = Wanted(start, stop, columns, pa.schema([]) if types is None else types)
     folders, row = implied.partitions(file), start
-    with _naming(file):
+    with _blaming(file):
         for table in reader.tables(file, wanted):
             table = implied.add_to_table(table, folders)
             if columns is not None:
@@ -123,7 +123,7 @@ def texts(file: InputFile, table: pa.Table, column: str) -> list[str | None]:
     column = warc.DIGEST if is_raw(file) else column
     if column not in table.column_names:
         return [None] * len(table)
-    with _naming(file):
+    with _blaming(file):
         values = table[column]
         if schemas.plain(table.select([column]).schema)[0].type == pa.binary():
             values = values.cast(pa.large_binary()).cast(pa.large_string())  # Fails unless UTF-8.
@@ -191,7 +191,8 @@ def _split_name(file: InputFile) -> tuple[ModuleType | None, str]:
 
 
 @contextmanager
-def _naming(file: InputFile) -> Iterator[None]:
+def _blaming(file: InputFile) -> Iterator[None]:
+    """An error becomes this file's, unless it lies with the machine or the network."""
     try:
         yield
     except (EdusieveError, MemoryError, retries.UnreachableError):

@@ -82,6 +82,7 @@ class InputFile:
 
     @property
     def is_named(self) -> bool:
+        """Whether it is a crawl's file, which never changes and so is known by its path alone."""
         return self.stamp == BY_NAME
 
     @property
@@ -111,7 +112,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Wanted:
-    """A format begins exactly at `start`. The rest only lets it do less, or be more exact."""
+    """The arguments of `read`. A format must begin at `start`, and may ignore the others."""
 
     start: int
     stop: int | None
@@ -123,7 +124,7 @@ class Wanted:
 
 
 class Row(NamedTuple):
-    """What a format without columns of its own reads at a time."""
+    """One page of a format that is parsed row by row."""
 
     values: dict[str, Any]
     size: int  # in bytes
@@ -176,7 +177,8 @@ def as_tables(
 ) -> Iterator[pa.Table]:
     """Small tables, each of which notes how many characters in its rows were replaced."""
     for batch in batched(((row, row.size) for row in rows), BATCH_ROWS, BATCH_BYTES):
-        table, repairs = as_table([row.values for row in batch]), sum(row.repairs for row in batch)
+        table = as_table([row.values for row in batch])
+        repairs = sum(row.repairs for row in batch)
         yield table.replace_schema_metadata({_REPAIRED: str(repairs)}) if repairs else table
 
 

@@ -94,7 +94,7 @@ class _Reader:
                 self._source.hold(start, stop)
 
     def _longest(self, index: int, chunks: dict[int, pq.ColumnChunkMetaData]) -> int:
-        """The footer does not tell how long repeated pages are. The first row's dictionary does."""
+        """The most bytes that a row can take. Only the dictionaries tell that, not the footer."""
         harmless = 4 * base.BATCH_BYTES // base.BATCH_ROWS  # even if every row repeats all of it
         strings = [leaf for leaf, chunk in chunks.items() if chunk.physical_type == "BYTE_ARRAY"]
         large = [leaf for leaf in strings if chunks[leaf].total_uncompressed_size > harmless]
@@ -140,7 +140,7 @@ def _span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
 
 
 def _noted(field: pa.Field, reader: _Reader, leaves: Iterator[int], groups: list[int]) -> pa.Field:
-    """`leaves` counts the stored columns, which are in the order of the nested fields."""
+    """The field with notes on its values. `leaves` numbers the stored columns, depth first."""
     if children := notes.children(field.type):
         inner = [_noted(child, reader, leaves, groups) for child in children]
         return field.with_type(notes.with_children(field.type, inner))

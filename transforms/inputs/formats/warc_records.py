@@ -31,9 +31,9 @@ class Record(NamedTuple):
 
 
 class _Splitter:
-    def __init__(self, stream: io.BufferedReader, is_packed: bool) -> None:
+    def __init__(self, stream: io.BufferedReader, is_compressed: bool) -> None:
         """A codec shows where a file is cut. Without one, only its last record can tell."""
-        self._stream, self._is_packed = stream, is_packed
+        self._stream, self._is_compressed = stream, is_compressed
         self._ahead = bytearray()
         self._closing: bytes | None = None  # The lines after the last sound record.
         self._fill(_MARGIN)
@@ -70,7 +70,7 @@ class _Splitter:
         closing = _CLOSING.match(self._ahead, length, length + _MARGIN // 2)
         if closing and length <= closing.end() == len(self._ahead):
             is_whole = closing[0] == self._closing or closing[0].count(b"\n") > 1
-            return closing if self._is_packed or is_whole else None
+            return closing if self._is_compressed or is_whole else None
         return closing if closing and _START.match(self._ahead, closing.end()) else None
 
     def _skip_to_record(self, length: int) -> int:
@@ -80,8 +80,8 @@ class _Splitter:
             skipped += len(self._take(max(0, len(self._ahead) - _MARGIN)))
             if not self._fill(len(self._ahead) + 1):
                 skipped += len(tail := self._take(_MARGIN))
-                is_closed, is_long = tail.endswith(_ENDINGS), 0 < length < skipped - 1
-                if not (is_closed or is_long if self._is_packed else is_closed and is_long):
+                signs_of_an_end = tail.endswith(_ENDINGS), 0 < length < skipped - 1
+                if not (any(signs_of_an_end) if self._is_compressed else all(signs_of_an_end)):
                     raise ValueError("it is cut short, in its last record")
                 return skipped
         return skipped + len(self._take(found.start()))

@@ -1,4 +1,4 @@
-"""How a text writes code, maths and tables: as Markdown does."""
+"""How a text writes code, maths and tables: as Markdown does. Each such piece is a span."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _SPAN = re.compile(
     f"|(?P<maths>{_MATHS})|{_RAISED}|{MARK}",
     re.MULTILINE | re.VERBOSE,
 )
-_FIRSTS = "`$|^{" + MARK
+_FIRSTS = "`$|^{" + MARK  # A span starts with one of these.
 
 
 def _spans(text: str) -> Iterator[re.Match[str]]:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class Page:
-    """But for the text, each field is a column, less a leading `warc_` or the internal prefix."""
+    """Each field but `text` is a column, named without its prefix: `html` is `warc_html`."""
 
     text: str = ""
     url: str | None = None

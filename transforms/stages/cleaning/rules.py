@@ -4,7 +4,7 @@ The standard rules are the same but for `curly_bracket`, and look only at a page
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -61,14 +61,6 @@ def _per_word(text: Text, *marks: str) -> float:
     return share(sum(map(text.string.count, marks)), text.word_count)
 
 
-def _paragraph_copies(text: Text) -> float:
-    return text.share_of_characters(repeats(text.paragraphs))
-
-
-def _line_copies(text: Text) -> float:
-    return text.share_of_characters(repeats(text.lines))
-
-
 def _bullet_lines(text: Text) -> float:
     return text.share_of_lines(lambda line: line.lstrip().startswith(("\u2022", "-")))
 
@@ -88,9 +80,9 @@ def _short_lines(text: Text) -> float:
 # These see the text as it came.
 GOPHER = (
     Rule("repeated_paragraphs", ABOVE, 0.3, ALL, lambda t: _repeated(t.paragraphs)),
-    Rule("repeated_paragraph_chars", ABOVE, 0.2, ALL, _paragraph_copies),
+    Rule("repeated_paragraph_chars", ABOVE, 0.2, ALL, lambda t: t.share_in_repeats(t.paragraphs)),
     Rule("repeated_lines", ABOVE, 0.3, ALL, lambda t: _repeated(t.lines)),
-    Rule("repeated_line_chars", ABOVE, 0.2, ALL, _line_copies),
+    Rule("repeated_line_chars", ABOVE, 0.2, ALL, lambda t: t.share_in_repeats(t.lines)),
     *(
         Rule(f"top_{n}_gram", ABOVE, threshold, SPACED, partial(Text.top_gram, n=n))
         for n, threshold in {2: 0.2, 3: 0.18, 4: 0.16}.items()
@@ -117,7 +109,7 @@ C4_AND_FINEWEB = (
     Rule("few_sentences", BELOW, 5, ENGLISH, lambda t: t.sentences),
     Rule("few_punctuated_lines", BELOW, 0.12, ENGLISH, _punctuated_lines),
     Rule("short_lines", ABOVE, 0.67, ENGLISH, _short_lines),
-    Rule("copied_lines", ABOVE, 0.01, ALL, _line_copies),
+    Rule("copied_lines", ABOVE, 0.01, ALL, lambda t: t.share_in_repeats(t.lines)),
     Rule("newlines", ABOVE, 0.3, ALL, lambda t: _per_word(t, "\n")),
 )
 RULES = (*GOPHER, *C4_AND_FINEWEB)
@@ -180,9 +172,8 @@ def screen(
     if by_prose:
         prose = Prose(page.text)
         lines = tidying.standard(prose, spaced=spaced)
-        whole = Text(
-            "\n".join(prose.plain(prose.lines)), spaced=spaced, technical=prose.is_technical
-        )
+        words = "\n".join(prose.plain(prose.lines))
+        whole = Text(words, spaced=spaced, technical=prose.is_technical)
         tidied = whole.with_lines(tidying.without_scraps(prose.plain(lines), spaced=spaced))
         result = prose.restored("\n".join(lines))
     else:
@@ -190,17 +181,17 @@ def screen(
         tidied = whole.with_lines(tidying.fineweb(whole.lines, spaced=spaced))
         result = tidied.string
 
-    texts = [whole] * len(GOPHER) + [tidied] * len(C4_AND_FINEWEB)
-    values = [
-        rule.measure(text) if rule.holds <= level and (text is whole or text.string) else math.nan
-        for rule, text in zip(RULES, texts, strict=True)
-    ]
+    def measure(rules: Sequence[Rule], text: Text) -> list[float]:
+        return [rule.measure(text) if rule.holds <= level else math.nan for rule in rules]
+
+    values = measure(GOPHER, whole)
+    values += measure(C4_AND_FINEWEB, tidied) if tidied.string else [math.nan] * len(C4_AND_FINEWEB)
     page.measures = np.array(values, float).tobytes()
-    for rule, value, text in zip(RULES, values, texts, strict=True):
-        if text is tidied and not text.string:
-            return NO_LINES
+    for rule, value in zip(RULES, values, strict=True):
         threshold = thresholds.get(rule.name)
         if threshold is not None and rule.drops(value, threshold):
             return rule.name
+    if not tidied.string:  # Then the rules that follow tidying measured nothing.
+        return NO_LINES
     page.text = result
     return None

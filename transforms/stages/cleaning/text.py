@@ -40,9 +40,7 @@ def share(part: float, whole: float) -> float:
 
 def repeats(parts: Sequence[str]) -> list[str]:
     """Second and later copies."""
-    return [
-        part for part, copies in Counter(parts).items() if copies > 1 for _ in range(copies - 1)
-    ]
+    return [part for part, n in Counter(parts).items() if n > 1 for _ in range(n - 1)]
 
 
 class Text:
@@ -125,8 +123,9 @@ class Text:
     def share_of_lines(self, test: Callable[[str], object]) -> float:
         return share(len(list(filter(test, self.all_lines))), len(self.all_lines))
 
-    def share_of_characters(self, parts: Sequence[str]) -> float:
-        return share(sum(map(len, parts)), len(self.string))
+    def share_in_repeats(self, parts: Sequence[str]) -> float:
+        """The share of characters in second and later copies of its lines or paragraphs."""
+        return share(sum(map(len, repeats(parts))), len(self.string))
 
     def top_gram(self, n: int) -> float:
         """The share of characters in the commonest run of `n` words."""
@@ -152,9 +151,8 @@ class Text:
                 counted.append(start)
             seen.add(gram)
         starts = np.array(counted, np.int64)
-        return share(
-            int((self._offsets[starts + n] - self._offsets[starts]).sum()), len(self.string)
-        )
+        characters = self._offsets[starts + n] - self._offsets[starts]
+        return share(int(characters.sum()), len(self.string))
 
     @cached_property
     def _offsets(self) -> np.ndarray:

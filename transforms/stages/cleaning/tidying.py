@@ -19,13 +19,13 @@ def fineweb(lines: list[str], *, spaced: bool) -> list[str]:
 
 
 def standard(prose: Prose, *, spaced: bool) -> list[str]:
-    """A line with code or maths stays. On a technical page, so does a short one that leads on."""
-    kept, leads_on = [], False
+    """A line with code or maths stays. On such a page, so does a short one before a full one."""
+    kept, next_is_full = [], False
     for line in filter(None, map(str.strip, reversed(prose.lines))):
         is_full = MARK in line or not (_is_scrap(line, spaced) or _is_notice(line))
-        if is_full or (leads_on and prose.kinds and not _is_notice(line)):
+        if is_full or (next_is_full and prose.kinds and not _is_notice(line)):
             kept.append(_SURE_CITATION.sub("", line) if "[" in line else line)
-        leads_on = is_full
+        next_is_full = is_full
     return kept[::-1]
 
 

@@ -14,9 +14,9 @@ from edusieve.transforms.stages.cleaning.html.layout import CODE, HEADINGS, PROS
 
 _LABEL_CHARS = 30  # This much of each line of prose weighs nothing, so that labels do not count.
 _MOST_CLUTTER = 0.5  # An element with more of the page's weight is no clutter, whatever its name.
-_MOST_LINKED = 0.6
-_CONTAINED = 0.9
-_LISTING_WEIGHT = 2000
+_MOST_LINKED = 0.6  # An element with more of its text in links may be a menu.
+_CONTAINED = 0.9  # The article's element holds this much of the prose.
+_LISTING_WEIGHT = 2000  # A page that weighs more is no mere list of links.
 # XHTML allows these, but a parser of HTML takes the rest of the page for their content.
 _SELF_CLOSED = re.compile(r"<(?:iframe|noscript|script|style|textarea|title)\b[^<>]*/>")
 
@@ -91,10 +91,10 @@ def _main_text(layout: Layout) -> str:
         start, stop = _container(layout, weights, kept)
         titles = [a for a, _, tag, _ in layout.regions if tag == "h1" and kept[a]]
         start = max((title for title in titles if title <= start), default=start)
-        sentences = {(a, b) for a, b, tag, _ in layout.regions if tag in HEADINGS or tag == "p"}
+        paragraphs = {(a, b) for a, b, tag, _ in layout.regions if tag in HEADINGS or tag == "p"}
         for a, b, tag, _ in layout.regions:
             is_links = linked[b] - linked[a] > _MOST_LINKED * (size[b] - size[a])
-            if is_links and weight[a] == weight[b] and tag != "li" and (a, b) not in sentences:
+            if is_links and weight[a] == weight[b] and tag != "li" and (a, b) not in paragraphs:
                 kept[a:b] = [line in titles for line in range(a, b)]
     return "\n".join(_each_once(compress(lines[start:stop], kept[start:stop])))
 

@@ -21,7 +21,7 @@ _BLOCKS = HEADINGS | frozenset(
     """address article aside blockquote caption center dd details div dl dt fieldset figcaption
     figure footer form header hr legend li main ol p section summary table td th tr ul""".split()
 )
-_MARKED = frozenset("noscript sup sub pre xmp code kbd samp tt".split())
+_SPECIAL = frozenset("noscript sup sub pre xmp code kbd samp tt".split())
 _CLUTTER_TAGS = ("aside", "footer", "form")
 _INVISIBLE = "[\xad\u200b\u2060\ufeff\ue000-\uf8ff]"
 # ftfy is slow, and a character that was encoded twice has become two or more.
@@ -38,7 +38,7 @@ _HIDING_CLASSES = frozenset(
 )
 _ON_WIDE_SCREENS = re.compile(r"(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
 _UNSEEN = re.compile(r"display: *none|visibility: *hidden", re.IGNORECASE)
-_CHROME = ("navigation", "contentinfo", "dialog", "menu", "menubar", "search", "toolbar", "tooltip")
+_NO_CONTENT_ROLES = "navigation contentinfo dialog menu menubar search toolbar tooltip".split()
 # Highlighters that make a block of code without a <pre>.
 _CODE_CLASSES = frozenset(b"syntaxhighlighter crayon-pre cm-content js-file-line-container".split())
 _CLUTTER_WORDS = frozenset(
@@ -89,7 +89,7 @@ class Layout:
             if not _HIDING_ATTRIBUTES.isdisjoint(attributes) and _is_hidden(attributes):
                 role = _HIDDEN
             if role is CODE:
-                self._marked(child, "pre")
+                self._special(child, "pre")
             elif role is _HIDDEN and not self._with_hidden:
                 if first.text_content in ("/", "+"):  # For a fraction that a style sheet draws.
                     pieces.append(first.text())
@@ -108,12 +108,12 @@ class Layout:
                         role = role or _role(attributes["id"] or "")
                     is_clutter = role is _CLUTTER or tag in _CLUTTER_TAGS
                     self.regions.append((start, len(lines), tag, is_clutter))
-            elif tag in _MARKED:
-                self._marked(child, tag)
+            elif tag in _SPECIAL:
+                self._special(child, tag)
             else:
                 self._walk(child, in_link or (tag == "a" and "href" in attributes))
 
-    def _marked(self, node: LexborNode, tag: str) -> None:
+    def _special(self, node: LexborNode, tag: str) -> None:
         if tag == "noscript":  # A short one only asks for scripts.
             if self._with_hidden or len(node.text(strip=True)) >= self.SCANT_CHARS:
                 self._walk(node, False)
@@ -186,7 +186,7 @@ def _is_hidden(attributes: Mapping[str, str | None]) -> bool:
     if "hidden" in attributes or _UNSEEN.search(attributes.get("style") or ""):
         is_streamed = (attributes.get("id") or "").startswith("S:")
         return not (is_streamed or role == "tabpanel" or attributes.get("hidden") == "until-found")
-    return role in _CHROME
+    return role in _NO_CONTENT_ROLES
 
 
 def _is_block(node: LexborNode) -> bool:
