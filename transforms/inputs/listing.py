@@ -10,8 +10,8 @@ from dataclasses import replace
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.transforms.inputs import formats, retries, storage
 from edusieve.transforms.inputs.finding import common_crawl, globs, path_lists, side_files
-from edusieve.transforms.inputs.finding.globs import Found, absolute
 from edusieve.transforms.inputs.finding.lake_tables import LakeTables
+from edusieve.transforms.inputs.finding.walking import Found, absolute, walk
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.storage import size_and_stamp
 
@@ -57,7 +57,7 @@ def list_inputs(
             continue
         chosen: list[Found] = []
         with _listing(pattern, pattern in may_be_empty):
-            listed = [one for one in globs.walk(pattern) if not one.file.url.startswith(own)]
+            listed = [one for one in walk(pattern) if not one.file.url.startswith(own)]
             chosen, others = side_files.sort_out(listed, pattern, exclude, text_column)
             tables.refuse(pattern, listed, chosen)
             found += chosen

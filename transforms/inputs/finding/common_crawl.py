@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from edusieve.transforms.inputs import formats
-from edusieve.transforms.inputs.finding.globs import Found
+from edusieve.transforms.inputs.finding.walking import Found
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.formats.base import COMPRESSED
 

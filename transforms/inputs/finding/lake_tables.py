@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.inputs import formats, retries, storage
-from edusieve.transforms.inputs.finding.globs import Found
+from edusieve.transforms.inputs.finding.walking import Found
 
 _MARKS = {
     "Delta": re.compile(r"(.*?)/_delta_log/.*"),

@@ -11,7 +11,7 @@ from typing import TypeVar
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.transforms.inputs import download, formats, retries, storage
 from edusieve.transforms.inputs.download import COMMON_CRAWL
-from edusieve.transforms.inputs.finding.globs import Found, walk
+from edusieve.transforms.inputs.finding.walking import Found, walk
 from edusieve.transforms.inputs.formats.base import BY_NAME, InputFile
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from functools import cache
 
 from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.finding import globs
-from edusieve.transforms.inputs.finding.globs import Found
+from edusieve.transforms.inputs.finding.walking import Found, fixed_part
 from edusieve.transforms.inputs.formats.base import InputFile, open_file
 from edusieve.transforms.inputs.storage import CLAIM, Folder
 
@@ -73,7 +73,7 @@ class _SideFiles:
 
     def outputs(self, pattern: str) -> list[str]:
         """Other runs' outputs below the input, unless the pattern asks for their shards."""
-        if glob.has_magic(pattern) and "/data/" in pattern[len(globs.fixed_part(pattern)) :]:
+        if glob.has_magic(pattern) and "/data/" in pattern[len(fixed_part(pattern)) :]:
             return []
         roots = {
             file.url.rsplit("/", depth)[0]
