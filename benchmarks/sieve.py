@@ -23,11 +23,10 @@ from edusieve.models.classifiers.source import resolve
 from edusieve.models.inference.hardware import choose
 from edusieve.models.inference.scorer import Scorer
 from edusieve.models.sieve import filter_audit
-from edusieve.models.sieve.active import PoolLabels, first_batch, learn
-from edusieve.models.sieve.fine_tune import fine_tune
+from edusieve.models.sieve.active import Method, PoolLabels, first_batch, learn
+from edusieve.models.sieve.fine_tune import cut_keeping, fine_tune
 from edusieve.models.sieve.learner import Learner
-from edusieve.models.sieve.method import Method
-from edusieve.models.sieve.sieve import cut_keeping, is_held_out
+from edusieve.models.sieve.sieve import is_held_out
 from edusieve.pipelines.sieve import DEFAULT_ENCODER, MAX_TOKENS
 
 LABELS, AUDIT = 400, 100

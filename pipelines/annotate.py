@@ -23,7 +23,7 @@ def main(argv: console.Arguments = None) -> None:
 
     from edusieve.transforms.labels.label_file import LabelFile
 
-    output = LabelFile.claim(url)
+    output = LabelFile(url)
     labels = shlex.quote(output.url)
     files = crawl.files(output.url)
     home = output.folder / f"_state/{output.name}.answers.sqlite"

@@ -3,43 +3,33 @@
 import json
 import os
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from edusieve.models.classifiers import loading, source
 from edusieve.models.errors import EdusieveError
-from edusieve.models.inference.compute import Compute
-from edusieve.models.training import card
 from edusieve.pipelines.cli import console
 from edusieve.pipelines.cli.options import Parser
-from edusieve.pipelines.learning.inputs import LabelOptions, add_labels
+from edusieve.pipelines.learning.inputs import LabelOptions
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.labels.reading import LabelledTexts
 from edusieve.transforms.state.claim import reaching
 
 
-@dataclass(frozen=True)
-class EvaluateOptions:
-    labels: LabelOptions
-    compute: Compute
-    model: str
-    json: str | None
-
-
 @console.command
 def main(argv: console.Arguments) -> None:
-    options = _parse(argv)
-    labels = options.labels.read()
+    options = _parser().parse(argv)
+    labels = Parser.fill(LabelOptions, options).read()
     target = _json_target(options.json, labels) if options.json else None
 
     from edusieve.models.inference import hardware
     from edusieve.models.training import metrics
     from edusieve.pipelines.learning import scoring
 
-    machine = hardware.choose(options.compute.device, options.compute.precision)
+    machine = hardware.choose(options.device, options.precision)
     model = loading.pin(options.model)
     scores = scoring.run(model, labels, machine)
     results = metrics.measure(labels.values, scores, yes_no=labels.yes_no)
-    print(card.as_text(results))
+    print(metrics.as_text(results))
     if target:
         results |= {"model": asdict(model.ref), "precision": machine.precision}
         with reaching(target, "--json"):
@@ -47,17 +37,17 @@ def main(argv: console.Arguments) -> None:
             fs.pipe_file(path, json.dumps(results, indent=2).encode() + b"\n")
 
 
-def _parse(argv: console.Arguments) -> EvaluateOptions:
+def _parser() -> Parser:
     parser = Parser("evaluate", __doc__)
     parser.add_argument(
         "--model",
         default=source.PUBLISHED,
         help="a hub name, folder, URL or edu-small (default: %(default)s)",
     )
-    add_labels(parser)
+    LabelOptions.add(parser)
     parser.add_argument("--json", metavar="FILE", help="save the figures here too; local or a URL")
     parser.add_hardware()
-    return parser.fill(EvaluateOptions, parser.parse(argv))
+    return parser
 
 
 def _json_target(name: str, labels: LabelledTexts) -> str:

@@ -2,80 +2,161 @@
 
 import shlex
 import sys
-from argparse import SUPPRESS, BooleanOptionalAction
+from argparse import BooleanOptionalAction
+from dataclasses import replace
+from typing import Any
 
+from edusieve.models.classifiers.origin import FORMAT
 from edusieve.models.classifiers.source import resolve
 from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.endpoint import NoSuchModelError
-from edusieve.models.sieve.method import Method
+from edusieve.models.oracle.prompts import is_graded
+from edusieve.models.sieve.active import Method
 from edusieve.pipelines.cli import console
 from edusieve.pipelines.cli.options import Parser, number
 from edusieve.pipelines.cli.oracle_options import OracleOptions, add_oracle, one_run
-from edusieve.pipelines.learning.sieve_options import TUNING, SieveOptions
-from edusieve.transforms.labels.label_sheet import NAME
-from edusieve.transforms.outputs.model_folder import claim_model
+from edusieve.pipelines.learning.inputs import Crawl, add_labels
+from edusieve.transforms.inputs.listing import list_inputs
+from edusieve.transforms.inputs.storage import Folder
+from edusieve.transforms.labels.label_sheet import NAME, LabelSheet
+from edusieve.transforms.labels.reading import LabelSource
+from edusieve.transforms.outputs.model_folder import claim_model, publish
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_TOKENS = 384  # about as much of a page as the oracle sees
+# For these options, the value that the output's filter was made with comes before the default.
+_DEFAULTS = {
+    "encoder": DEFAULT_ENCODER,
+    "max_tokens": MAX_TOKENS,
+    "fine_tune": Method.fine_tune,
+    "epochs": Method.epochs,
+    "learning_rate": Method.learning_rate,
+}
 
 
 @console.command
 def main(argv: console.Arguments = None) -> None:
-    options = _parse(argv)
+    options = _parser().parse(argv)
+    asking, crawl = OracleOptions.of(options), Parser.fill(Crawl, options)
     output = claim_model(options.output, "sieve")
     with one_run(output):
-        options = options.continuing(output.read_json("sieve.json"))
-        asking, crawl = options.oracle, options.crawl
-        sheet = options.sheet(output)
+        defaults = _DEFAULTS
+        if earlier := output.read_json("sieve.json"):
+            if earlier["format"] > FORMAT:
+                raise EdusieveError(f"{output.url} is from a newer edusieve. Upgrade to use it.")
+            asking = _same_question(asking, earlier, output.url)
+            defaults = _DEFAULTS | _made_with(earlier, options.encoder)
+        for name, value in defaults.items():
+            if getattr(options, name) is None:
+                setattr(options, name, value)
+        columns = [crawl.text_column, "text"], options.label_column or ["label"]
+        sheet = _sheet(output, options.labels, *columns, asking.prompt.characters)
         files = crawl.files(output.url)
 
         from edusieve.models.classifiers.encoder import Encoder, own_pooling
-        from edusieve.pipelines.learning.sieve_report import describe
-        from edusieve.pipelines.learning.sieve_run import hand_over, make_filter
+        from edusieve.models.inference.hardware import choose
+        from edusieve.models.sieve.sieve import Sieve
+        from edusieve.pipelines.learning import sieve_report
+        from edusieve.pipelines.learning.sieve_run import make_filter
 
-        ref = resolve(options.encoder or DEFAULT_ENCODER, "--encoder")
-        encoder = Encoder(
-            ref, options.pooling or own_pooling(ref), options.max_tokens or MAX_TOKENS
-        )
+        ref = resolve(options.encoder, "--encoder")
+        encoder = Encoder(ref, options.pooling or own_pooling(ref), options.max_tokens)
+        encoder.load()  # A wrong --encoder must be found before anything is paid for.
+        hardware, method = choose(options.device, options.precision), Parser.fill(Method, options)
         drawn = crawl.examples(files, options.pool_size or max(10_000, 10 * asking.budget))
         with asking.open(output / "_state/answers.sqlite") as oracle:
+            sieve = Sieve(*sheet.merge(oracle.with_paid(drawn)), oracle, method.audit_share)
             try:
-                report = make_filter(drawn, sheet, oracle, encoder, output, options)
+                model, tokenizer, report = make_filter(sieve, encoder, method, hardware)
             except NoSuchModelError as error:
-                raise EdusieveError(f"{error}{hand_over(drawn, sheet, oracle, output)}") from None
-    print(*describe(report), sep="\n")
+                raise EdusieveError(f"{error}{sheet.hand_over(sieve.entries())}") from None
+            report["oracle"] = asking.spending(oracle)
+        if (price := options.machine_price) is not None:
+            cost = report["filter"]
+            cost["dollars_per_million_pages"] = price * cost["hours_per_million_pages"]
+        saved = {
+            "sieve.json": report,
+            "README.md": sieve_report.card(report, ref),
+            "report.html": sieve_report.html(report, sieve),
+        }
+        publish(output, model, tokenizer, saved | sheet.files(sieve.entries()))
+    print(*sieve_report.describe(report), sep="\n")
     print(f"See {output / 'report.html'}. To correct it, edit {NAME} there and run this again.")
     print(f"Next: edusieve curate --model {shlex.quote(output.url)} --input PAGES --output OUTPUT")
 
 
-def _parse(argv: console.Arguments) -> SieveOptions:
+def _sheet(
+    output: Folder, paths: list[str] | None, texts: list[str], labels: list[str], characters: int
+) -> LabelSheet:
+    """The output's labels, and the user's own in `paths`, under one of the given columns."""
+    try:
+        files = list_inputs(paths, labels=True) if paths else []
+        sources = [source for file in files if (source := LabelSource.of(file, texts, labels))]
+        return LabelSheet(output, sources, characters)
+    except EdusieveError as error:  # The readers advise --exclude, which here is for --input.
+        message = str(error).replace(" with --exclude", " of --labels")
+        raise EdusieveError(message.replace(" and --exclude", "")) from error
+
+
+def _made_with(earlier: dict[str, Any], given_encoder: str | None) -> dict[str, Any]:
+    """The options of the filter whose `sieve.json` is `earlier`."""
+    encoder = earlier["encoder"]
+    pinned = "@".join(filter(None, [encoder["name"], encoder["revision"]]))
+    is_same = given_encoder in (None, encoder["name"], pinned)
+    return {name: value for name, value in earlier["learning"].items() if name in _DEFAULTS} | {
+        "encoder": pinned,
+        "pooling": encoder.get("pooling") if is_same else None,
+        "max_tokens": encoder["max_tokens"],
+        "fine_tune": encoder["fine_tuned"],
+    }
+
+
+def _same_question(asking: OracleOptions, earlier: dict[str, Any], output: str) -> OracleOptions:
+    """`asking`, with the prompt and the model of the filter in `output`. Others are refused."""
+    prompt, text, spent = asking.prompt, earlier["prompt"], earlier["oracle"]
+    graded = earlier.get("graded", prompt.graded if prompt.text else is_graded(text))
+    if not prompt.text:
+        prompt = replace(prompt, text=text, graded=graded)
+    if not asking.budget:
+        prompt = replace(prompt, characters=max(spent.get("characters", 0), prompt.characters))
+    if text and (prompt.text, prompt.graded) != (text, graded):
+        raise EdusieveError(
+            f"{output} holds a filter for another prompt, which its README.md quotes. "
+            "Use another --output, or go back to that prompt."
+        )
+    asked = asking.oracle_model if asking.budget else None
+    model = spent["model"] if spent["calls"] else asked
+    if asked not in (None, model):
+        raise EdusieveError(
+            f"The labels in {output} were bought from {model}. Leave out --oracle-model, "
+            "or use another --output, with --labels naming this one's labels.csv to keep them."
+        )
+    if spent.get("answers_elsewhere") and not asking.answers:
+        raise EdusieveError(
+            f"{output} was made with --answers, which hold what the oracle said and "
+            "what it cost. Pass the same --answers again."
+        )
+    return replace(asking, prompt=prompt, oracle_model=model)
+
+
+def _parser() -> Parser:
     parser = Parser("sieve", __doc__)
+    add, numeric = parser.add_argument, parser.add_number
+
+    def lasting(flag: str, what: str, **options: Any) -> None:
+        default = _DEFAULTS[flag.removeprefix("--").replace("-", "_")] or "no"
+        add(flag, help=f"{what} (default: the output's, or else {default})", **options)
+
     parser.add_pages()
-    add = parser.add_argument
     add("--output", required=True, metavar="FOLDER", help="the model, for `curate --model`")
-    add(
-        "--labels",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="PATH",
-        help="your own examples, which win over the oracle's; with --budget 0 no oracle is needed",
-    )
-    add("--label-column", action="append", metavar="NAME", help="of --labels (default: label)")
-    add("--encoder", metavar="NAME", help=f"default: the output's, or else {DEFAULT_ENCODER}")
+    what = "your own examples, which win over the oracle's; with --budget 0 no oracle is needed"
+    add_labels(parser, what, required=False)
+    lasting("--encoder", "a hub name, folder or URL", metavar="NAME")
     parser.add_pooling("the output's, or else the encoder's own")
-    add(
-        "--max-tokens",
-        type=number(int, 8),
-        metavar="N",
-        help=f"of each page, for the filter (default: the output's, or else {MAX_TOKENS})",
-    )
-    add(
-        "--fine-tune",
-        action=BooleanOptionalAction,
-        default=SUPPRESS,
-        help="train the encoder as well, on the final labels (default: as the output was, or no)",
-    )
+    lasting("--max-tokens", "of each page, for the filter", type=number(int, 8), metavar="N")
+    lasting("--fine-tune", "train the encoder too, at the end", action=BooleanOptionalAction)
+    lasting("--epochs", "for --fine-tune", type=number(int, 1), metavar="N")
+    lasting("--learning-rate", "for --fine-tune", type=number(float, 0, 1), metavar="N")
     add(
         "--pool-size",
         type=number(int, 10),
@@ -88,24 +169,15 @@ def _parse(argv: console.Arguments) -> SieveOptions:
         default=Method.selection,
         help="how pages are chosen; interval is the SIEVE paper's rule (default: %(default)s)",
     )
-    numeric = parser.add_number
     numeric("--audit-share", number(float, 0, 0.9), Method.audit_share, "of the budget")
     numeric("--batch", number(int, 1), Method.batch, "the fewest labels in a round")
     numeric("--interval-width", number(float, 0), Method.interval_width, "1 is the paper's bound")
     numeric("--focal-gamma", number(float, 0, 10), Method.focal_gamma, "0 is logistic regression")
-    for flag, kind, default in (
-        ("--epochs", number(int, 1), Method.epochs),
-        ("--learning-rate", number(float, 0, 1), Method.learning_rate),
-    ):
-        what = f"for --fine-tune (default: the output's, or else {default:g})"
-        add(flag, type=kind, default=SUPPRESS, metavar="N", help=what)
     numeric("--seed", number(int, 0), 0, "decides the pool")
     add("--machine-price", type=number(float, 0), metavar="$", help="an hour of this machine")
     parser.add_hardware()
     add_oracle(parser, required=False)
-    parsed = parser.parse(argv)
-    tuning = {name: value for name, value in vars(parsed).items() if name in TUNING}
-    return parser.fill(SieveOptions, parsed, oracle=OracleOptions.of(parsed), tuning=tuning)
+    return parser
 
 
 if __name__ == "__main__":

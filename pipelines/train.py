@@ -3,18 +3,14 @@
 import logging
 import shlex
 import sys
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from edusieve.models.classifiers import source
-from edusieve.models.inference.compute import Compute
 from edusieve.models.keep import Keep
-from edusieve.models.training import card
 from edusieve.pipelines.cli import console
 from edusieve.pipelines.cli.options import Parser, number
-from edusieve.pipelines.learning.inputs import LabelOptions, add_labels
+from edusieve.pipelines.learning.inputs import LabelOptions
 from edusieve.transforms.inputs import storage
-from edusieve.transforms.labels.reading import LabelledTexts
 from edusieve.transforms.outputs import model_folder
 from edusieve.transforms.state.claim import locked
 
@@ -23,23 +19,10 @@ log = logging.getLogger(__name__)
 _FEW = 30
 
 
-@dataclass(frozen=True)
-class TrainOptions:
-    labels: LabelOptions
-    compute: Compute
-    output: str
-    encoder: str
-    recipe: str
-    pooling: Literal["mean", "first"] | None
-    max_tokens: int
-    epochs: int
-    seed: int
-
-
 @console.command
 def main(argv: console.Arguments) -> None:
-    options = _parse(argv)
-    labels = options.labels.read(storage.canonical(options.output))
+    options = _parser().parse(argv)
+    labels = Parser.fill(LabelOptions, options).read(storage.canonical(options.output))
 
     from edusieve.models.classifiers.encoder import Encoder, own_pooling
     from edusieve.models.classifiers.head import classifier, head_file
@@ -48,13 +31,16 @@ def main(argv: console.Arguments) -> None:
     from edusieve.pipelines.learning import scoring
 
     training.check_labels(labels.values, labels.keys)
-    _describe(labels)
-    machine = hardware.choose(options.compute.device, options.compute.precision)
+    count, kept = len(labels), int(Keep()(labels.values).sum())
+    log.info(f"Read {count:,} labels, of which {kept:,} say keep.")
+    if (rarer := min(kept, count - kept)) < _FEW:
+        log.warning(f"Only {rarer} lie on one side of the cut: expect a rough model.")
+    machine = hardware.choose(options.device, options.precision)
     ref = source.resolve(options.encoder, "--encoder")
     output = model_folder.claim_model(options.output, "train")
-    encoder = Encoder(ref, options.pooling or own_pooling(ref), options.max_tokens)
     recipe = training.Recipe(options.recipe == "published", options.epochs, options.seed)
-    count = len(labels)
+    pooling = options.pooling or ("first" if recipe.published else own_pooling(ref))
+    encoder = Encoder(ref, pooling, options.max_tokens)
 
     embeddings = scoring.run(encoder, labels, machine)
     with console.progress("Training", recipe.total_epochs(count), "epochs") as meter:
@@ -77,17 +63,23 @@ def main(argv: console.Arguments) -> None:
         "validation": trained.validation,
         "best_epoch": trained.best_epoch,
     }
+    shown = metrics.as_text(results)
     files = {"head.safetensors": head_file(encoder, trained.head), "metrics.json": results}
+    files["README.md"] = _card(ref, results["training"], shown)
     model, tokenizer = classifier(encoder, trained.head, typical)
     with locked(output):
-        model_folder.publish(output, model, tokenizer, _card(ref, results), files)
-    _report(results, output.url)
+        model_folder.publish(output, model, tokenizer, files)
+
+    print(f"Results from {trained.validation}:\n\n{shown}\n")
+    _warn_if_poor(results["keep_drop"]["3"])
+    print(f"Saved the model to {output.url}. To use it:")
+    print(f"  edusieve curate --model {shlex.quote(output.url)} --input PAGES --output OUTPUT")
 
 
-def _parse(argv: console.Arguments) -> TrainOptions:
+def _parser() -> Parser:
     parser = Parser("train", __doc__)
     add = parser.add_argument
-    add_labels(parser)
+    LabelOptions.add(parser)
     add("--output", required=True, metavar="FOLDER", help="for the model; local or a URL")
     add(
         "--encoder",
@@ -106,37 +98,23 @@ def _parse(argv: console.Arguments) -> TrainOptions:
     parser.add_number("--epochs", number(int, 1, 1000), 20, "of the head")
     parser.add_number("--seed", number(int, 0, 2**32 - 1), 0, "decides the split and the weights")
     parser.add_hardware()
-    parsed = parser.parse(argv)
-    pooling = parsed.pooling or ("first" if parsed.recipe == "published" else None)
-    return parser.fill(TrainOptions, parsed, pooling=pooling)
+    return parser
 
 
-def _describe(labels: LabelledTexts) -> None:
-    count, kept = len(labels), int(Keep()(labels.values).sum())
-    log.info("Read %s labels, of which %s say keep.", f"{count:,}", f"{kept:,}")
-    if (rarer := min(kept, count - kept)) < _FEW:
-        log.warning("Only %d lie on one side of the cut: expect a rough model.", rarer)
-
-
-def _card(encoder: source.ModelRef, results: dict[str, Any]) -> str:
-    training = results["training"]
+def _card(encoder: source.ModelRef, training: dict[str, Any], results: str) -> bytes:
     meaning = "Above 2.5 means yes." if training["yes_no"] else "Pages above 2.5 are kept."
     about = f"{meaning}\nIt was made by `edusieve train`: a trained head on a frozen encoder."
     chosen = "the epoch" if training["recipe"] == "published" else "the epoch and the cut"
     caveat = f"The same labels chose {chosen}, so the figures lean a little high."
     origin = f"From {training['validation']}. {caveat}\n`metrics.json` holds them too."
-    return card.model_card(encoder, about, training, origin, card.as_text(results))
+    return model_folder.model_card(encoder, training, about=about, source=origin, results=results)
 
 
-def _report(results: dict[str, Any], url: str) -> None:
-    print(f"Results from {results['training']['validation']}:\n\n{card.as_text(results)}\n")
-    cut = results["keep_drop"]["3"]
+def _warn_if_poor(cut: dict[str, Any]) -> None:
     if (low := cut["auc"]["low"]) is not None and low <= 0.5:
         log.warning("This model may be no better than chance. Check the labels, or add more.")
     elif cut["share_kept"] < cut["share_labelled_keep"] / 2:
         log.warning("This model keeps far less than its labels do. Try --recipe default.")
-    print(f"Saved the model to {url}. To use it:")
-    print(f"  edusieve curate --model {shlex.quote(url)} --input PAGES --output OUTPUT")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.prompts import Prompt
@@ -53,20 +53,15 @@ class Reply:
     output_tokens: int | None = None
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(NamedTuple):
     calls: int
     metered_calls: int  # those whose reply arrived and told its tokens
     input_tokens: int
     output_tokens: int
 
-    def dollars(self, input_price: float, output_price: float) -> float:
-        """Prices are for a million tokens."""
-        return (self.input_tokens * input_price + self.output_tokens * output_price) / 1e6
-
 
 class Answers:
-    """The part of an SQLite file that is about one prompt and one model. Safe between threads."""
+    """The rows of an SQLite file for one question: a prompt and a model. Safe between threads."""
 
     def __init__(self, path: Path, prompt: Prompt, model: str) -> None:
         self.path = path
@@ -120,20 +115,19 @@ class Answers:
         rows = self._run(select, _digest(excerpt))
         return Reply(*rows[-1][2:]) if rows else None
 
-    def keep(self, page: Example, characters: int) -> None:
-        """Hold on to a page whose first `characters` have a reply: the input may change."""
-        insert = "INSERT OR IGNORE INTO pages VALUES (?, ?, ?, ?, ?, ?)"
+    def save_page(self, page: Example, characters: int) -> None:
+        """Hold on to a page whose first `characters` are asked about: the input may change."""
+        insert = "REPLACE INTO pages VALUES (?, ?, ?, ?, ?, ?)"
         self._run(insert, _digest(page.text[:characters]), *astuple(page), characters)
 
-    def put_last(self, excerpts: list[str]) -> None:
-        """In this order, and not in that in which their replies happened to come."""
-        pages = "json_each(?2) CROSS JOIN pages ON question = ?1 AND page = value"
-        replace = f"REPLACE INTO pages SELECT pages.* FROM {pages} ORDER BY key"
-        self._run(replace, json.dumps([_digest(excerpt) for excerpt in excerpts]))
-
-    def pages(self) -> list[tuple[Example, int]]:
-        select = "SELECT text, id, url, characters FROM pages WHERE question = ? ORDER BY rowid"
-        return [(Example(*row[:3]), row[3]) for row in self._run(select)]
+    def pages(self) -> dict[str, Example]:
+        """The pages that have a reply, by their excerpts, in the order in which they were sent."""
+        select = """
+            SELECT text, id, url, characters FROM pages
+            WHERE question = ?1 AND page IN (SELECT page FROM replies WHERE question = ?1)
+            ORDER BY rowid
+        """
+        return {text[:sent]: Example(text, id, url) for text, id, url, sent in self._run(select)}
 
     def written(self, file: str) -> set[str]:
         """The keys of the pages that have been put in `file`, even if they are gone from it."""
@@ -153,10 +147,10 @@ class Answers:
         return Usage(self.paid, *map(int, row))
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        self._db.close()
 
     def _run(self, statement: str, *values: object) -> list[Any]:
+        """The statement's first parameter is always the question."""
         try:
             with self._lock:
                 return self._db.execute(statement, [self._question, *values]).fetchall()

@@ -22,12 +22,12 @@ _LEAST_REASONING_TOKENS = 2048
 _UNSUPPORTED = re.compile(r"unsupported|not supported|max_completion_tokens\W+ instead")
 
 
-class NotSentError(Exception):
+class _NotSentError(Exception):
     """The budget is spent, or the run is stopping."""
 
 
-class PageRejectedError(Exception):
-    """The server will not take this page, though it may take others."""
+class _UnreachableError(Exception):
+    """The server has never answered, so the library is not to retry."""
 
 
 class Chat:
@@ -61,38 +61,40 @@ class Chat:
             # It reasons first, and then takes no temperature. Of others, the server's errors tell.
             self._temperature, self.reply_tokens = openai.omit, self._most_tokens
 
-    def __call__(self, message: str) -> Reply:
+    def __call__(self, message: str) -> Reply | None:
+        """None if the budget is spent, or the run is stopping."""
+        create = self._client.chat.completions.with_raw_response.create
+        messages: Any = [{"role": "user", "content": message}]
         while True:
-            settings = {self._limit_name: self.reply_tokens, "temperature": self._temperature}
             limit, answered = self.reply_tokens, self._http.answered
+            settings = {self._limit_name: limit, "temperature": self._temperature}
             try:
-                return self._send(message, settings, limit)
+                response = create(model=self._endpoint.model, messages=messages, **settings)
+                return self._parse(response, limit)
+            except _NotSentError:
+                return None
+            except (openai.APIConnectionError, _UnreachableError) as error:
+                cause = self._quote(str(error.__cause__ or error))
+                raise EdusieveError(
+                    f"No answer from {self._endpoint.url}: {cause}. "
+                    "Check --oracle-url, --oracle-timeout, and that the server is running."
+                ) from None
             except openai.APIStatusError as error:
                 # Under a rate limit, one call can lose every turn to the other threads.
                 lost_its_turns = error.status_code == 429 and self._http.answered > answered
                 if not lost_its_turns and not self._adapt(error.response, settings, limit):
-                    raise self._explain(error.response) from None
+                    return self._rejection(error.response)
 
     def close(self) -> None:
         self._client.close()
 
-    def _send(self, message: str, settings: dict[str, Any], limit: int) -> Reply:
-        endpoint = self._endpoint
-        try:
-            response = self._client.chat.completions.with_raw_response.create(
-                model=endpoint.model, messages=[{"role": "user", "content": message}], **settings
-            )
-        except (openai.APIConnectionError, _UnreachableError) as error:
-            raise EdusieveError(
-                f"No answer from {endpoint.url}: {self._quote(str(error.__cause__ or error))}. "
-                "Check --oracle-url, --oracle-timeout, and that the server is running."
-            ) from None
+    def _parse(self, response: Any, limit: int) -> Reply:
         try:
             return self._reply(response.parse(), limit)
         except (AttributeError, LookupError, TypeError, ValueError):
             said = self._quote(server_errors.message(response.http_response))
             raise EdusieveError(
-                f"{endpoint.url} did not answer with a chat completion, but with {said!r}. "
+                f"{self._endpoint.url} did not answer with a chat completion, but with {said!r}. "
                 "Check --oracle-url, which usually ends in /v1."
             ) from None
 
@@ -142,16 +144,15 @@ class Chat:
         text = self._hide_key(text).encode(errors="replace").decode()
         return Reply(text, ending, limit, *tokens)
 
-    def _explain(self, response: httpx2.Response) -> Exception:
+    def _rejection(self, response: httpx2.Response) -> Reply:
+        """An error about one page becomes its reply. Any other stops the run, with advice."""
         status, endpoint = response.status_code, self._endpoint
         said = self._quote(server_errors.message(response))
         if server_errors.is_about_the_page(response):
-            return PageRejectedError(said)
+            return Reply(said, "rejected", 0)
         kind = EdusieveError
         if server_errors.is_out_of_quota(response):
-            advice = (
-                "The account's quota is used up: add credit or wait, then run the command again"
-            )
+            advice = "The account's quota is used up: add credit or wait, then run this again"
         elif server_errors.is_about_the_key(response):
             advice = f"Check the key in the variable {endpoint.variable}"
         elif status == 429:
@@ -162,7 +163,7 @@ class Chat:
         else:
             kind = NoSuchModelError
             advice = f"Check --oracle-model ({endpoint.model}) and --oracle-url (often ends in /v1)"
-        return kind(f"{endpoint.url} answered HTTP {status}: {said}. {advice}.")
+        raise kind(f"{endpoint.url} answered HTTP {status}: {said}. {advice}.") from None
 
     def _quote(self, text: str) -> str:
         words = "".join(c if c.isprintable() else " " for c in self._hide_key(text)[:2000]).split()
@@ -171,10 +172,6 @@ class Chat:
     def _hide_key(self, text: str) -> str:
         # Local servers take dummy keys such as "x", which would match ordinary words.
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
-
-
-class _UnreachableError(Exception):
-    pass
 
 
 def _text(content: Any, kind: str = "text") -> str:
@@ -226,7 +223,7 @@ class _ChargingClient(httpx2.Client):
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         pause = max(0.0, self._not_before - time.monotonic())
         if self.stopping.wait(pause) or not self._answers.charge(self._budget):
-            raise NotSentError
+            raise _NotSentError
         try:
             response = super().send(request, **options)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:

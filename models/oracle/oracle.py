@@ -9,13 +9,19 @@ from pathlib import Path
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.answers import Answers, Example, Reply
-from edusieve.models.oracle.chat import Chat, NotSentError, PageRejectedError
+from edusieve.models.oracle.chat import Chat
 from edusieve.models.oracle.endpoint import Endpoint
 from edusieve.models.oracle.prompts import Prompt
 
 MAX_UNUSABLE_RUN = 10
 # Once the server is known to work: pages chosen for their likeness may be moderated in a row.
 MAX_REJECTED_RUN = 100
+_FAULTY_ENDINGS = {
+    "length": "cut off",
+    "refusal": "refused",
+    "content_filter": "refused",
+    "rejected": "rejected",
+}
 _ADVICE = {
     "cut off": "Raise --reply-tokens",
     "refused": "Reword the prompt, or try another --oracle-model",
@@ -39,10 +45,9 @@ class Oracle:
         self._chat = Chat(endpoint, self.answers, budget)
         self._pages: dict[str, Example] = {}  # by excerpt
         self._excerpts: dict[str, str] = {}  # of paid pages, which may have had another length
-        self._turns: dict[str, int] = {}
-        self._unusable: dict[str, Answer] = {}
+        self._unusable: dict[str, Answer] = {}  # by excerpt
         self._unusable_run = 0
-        self._works = False
+        self._has_labelled = False
 
     @property
     def calls_left(self) -> int:
@@ -58,34 +63,31 @@ class Oracle:
 
     def with_paid(self, drawn: Iterable[Example]) -> list[Example]:
         """The distinct pages of `drawn`, and then the others that earlier runs paid for."""
-        paid = {page.text[:characters]: page for page, characters in self.answers.pages()}
+        paid = self.answers.pages()
         self._excerpts = {page.text: excerpt for excerpt, page in paid.items()}
-        self._turns = {excerpt: turn for turn, excerpt in enumerate(paid)}
         self._pages = {}
         for page in [*drawn, *paid.values()]:
             excerpt = self.excerpt(page.text)
             self._pages.setdefault(excerpt, paid.get(excerpt, page))
             # The first release saved replies without their pages.
             if excerpt not in paid and self.answers.find(excerpt):
-                self.answers.keep(page, len(excerpt))
+                self.answers.save_page(page, len(excerpt))
         return list(self._pages.values())
 
-    def turn(self, page: str) -> int:
-        """How many pages earlier runs paid for before this one, or -1 if it is none of theirs."""
-        return self._turns.get(self.excerpt(page), -1)
-
     def saved(self, page: str) -> Answer | None:
+        """The answer that is already known, or None if the page needs a call."""
         excerpt = self.excerpt(page)
         if excerpt in self._unusable:
             return self._unusable[excerpt]
         reply = self.answers.find(excerpt)
-        if not reply or self._is_worth_another_try(reply):
+        # A rejection cost nothing, so each run tries again.
+        if not reply or reply.ending == "rejected" or self._has_more_room(reply):
             return None
         answer = self._read(reply)
         if answer.fault:
             self._unusable[excerpt] = answer
         else:
-            self._works = True
+            self._has_labelled = True
         return answer
 
     def ask(
@@ -103,8 +105,10 @@ class Oracle:
             try:
                 while True:
                     room = min(width - len(running), self.calls_left)
-                    for one in islice(todo, room):
-                        running[pool.submit(self._call, one)] = one
+                    for excerpt in islice(todo, room):
+                        page = self._pages.get(excerpt) or Example(excerpt)
+                        self.answers.save_page(page, len(excerpt))
+                        running[pool.submit(self._call, excerpt)] = excerpt
                     if not running:
                         break
                     for call in wait(running, return_when=FIRST_COMPLETED).done:
@@ -129,44 +133,34 @@ class Oracle:
         self._chat.close()
         self.answers.close()
 
-    def _is_worth_another_try(self, reply: Reply) -> bool:
-        """A rejection cost nothing, and a reply that was cut off may now have more room."""
-        is_short = reply.ending == "length" and reply.token_limit < self._chat.reply_tokens
-        return is_short or reply.ending == "rejected"
+    def _has_more_room(self, reply: Reply) -> bool:
+        """Whether the reply was cut off, by a limit that has risen since."""
+        return reply.ending == "length" and reply.token_limit < self._chat.reply_tokens
 
     def _call(self, excerpt: str) -> Answer | None:
-        while True:
-            try:
-                reply = self._chat(self.prompt.message(excerpt))
-            except NotSentError:
-                return None
-            except PageRejectedError as error:
-                self.answers.save(excerpt, Reply(str(error), "rejected", 0))
-                return Answer(None, str(error), "rejected")
-            self.answers.keep(self._pages.get(excerpt) or Example(excerpt), len(excerpt))
+        while reply := self._chat(self.prompt.message(excerpt)):
             self.answers.save(excerpt, reply)
-            if not self._is_worth_another_try(reply):
+            if not self._has_more_room(reply):
                 return self._read(reply)
+        return None
 
     def _read(self, reply: Reply) -> Answer:
-        if reply.ending == "length":
-            return Answer(None, reply.text, "cut off")
-        if reply.ending in ("refusal", "content_filter"):
-            return Answer(None, reply.text, "refused")
+        if fault := _FAULTY_ENDINGS.get(reply.ending):
+            return Answer(None, reply.text, fault)
         label = self.prompt.verdict(reply.text)
         fault = "only reasoning" if reply.ending == "reasoning" else "no verdict"
         return Answer(label, reply.text, fault if label is None else None)
 
     def _count(self, excerpt: str, answer: Answer, tried_before: bool) -> None:
+        """Take note of a new answer, and stop the run after too many unusable ones in a row."""
         if not answer.fault:
-            self._unusable_run, self._works = 0, True
+            self._unusable_run, self._has_labelled = 0, True
             return
         self._unusable[excerpt] = answer
-        rejected = answer.fault == "rejected"
-        if rejected and tried_before and self._works:
+        if answer.fault == "rejected" and tried_before and self._has_labelled:
             return  # Otherwise every run would stop at the same pages.
         self._unusable_run += 1
-        moderated = self._works and answer.fault in ("rejected", "refused")
+        moderated = self._has_labelled and answer.fault in ("rejected", "refused")
         if self._unusable_run >= (MAX_REJECTED_RUN if moderated else MAX_UNUSABLE_RUN):
             raise self._unusable_error(f"{self._unusable_run} replies in a row were unusable")
 

@@ -2,16 +2,32 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from edusieve.models.sieve.learner import Learner
-from edusieve.models.sieve.method import Method
+if TYPE_CHECKING:  # It loads torch, and reading options needs only `Method`.
+    from edusieve.models.sieve.learner import Learner
 
-# A verdict of None stands for an unusable reply. Pages past the budget are left out.
+# By page. None stands for an unusable reply. Pages past the budget are left out.
 Verdicts = Mapping[int, bool | None]
 
-_DELTA = 0.05
+_DELTA = 0.05  # The chance that the paper's confidence bound fails.
+
+
+@dataclass(frozen=True)
+class Method:
+    """The settings of active learning, each named after its option."""
+
+    selection: str = "uncertainty"
+    interval_width: float = 0.03
+    focal_gamma: float = 2.0
+    batch: int = 10
+    seed: int = 0
+    fine_tune: bool = False
+    epochs: int = 3
+    learning_rate: float = 3e-5
+    audit_share: float = 0.2
 
 
 class PoolLabels:
@@ -21,30 +37,30 @@ class PoolLabels:
         self, size: int, ask: Callable[[Sequence[int]], Verdicts], calls_left: Callable[[], int]
     ) -> None:
         self._ask, self._calls_left = ask, calls_left
-        self.order: list[int] = []  # the labelled pages, as their labels came
         self.asked = np.zeros(size, bool)
-        self.known = np.zeros(size, bool)
-        self.passes = np.zeros(size, bool)
+        self.passes: dict[int, bool] = {}  # by page, in the order in which the labels came
 
     @property
     def room(self) -> int:
+        """How many more pages can be asked about."""
         return max(0, min(self._calls_left(), int((~self.asked).sum())))
 
     @property
+    def passed(self) -> int:
+        return sum(self.passes.values())
+
+    @property
     def has_both(self) -> bool:
-        return bool(0 < self.passes.sum() < self.known.sum())
+        return 0 < self.passed < len(self.passes)
 
     def examples(self, first: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         # Sorted, so that the same labels always give the same weights.
-        pages = np.array(sorted(self.order[:first]), int)
-        return pages, self.passes[pages]
+        pages = sorted(list(self.passes)[:first])
+        return np.array(pages, int), np.array([self.passes[page] for page in pages], bool)
 
     def record(self, verdicts: Verdicts) -> None:
-        for page, verdict in verdicts.items():
-            self.asked[page], self.known[page] = True, verdict is not None
-            self.passes[page] = bool(verdict)
-            if verdict is not None:
-                self.order.append(page)
+        self.asked[list(verdicts)] = True
+        self.passes |= {page: passes for page, passes in verdicts.items() if passes is not None}
 
     def buy(self, wanted: np.ndarray, count: int) -> int:
         """Ask about the first `count` new pages of `wanted`. Returns how many were answered."""
@@ -54,49 +70,44 @@ class PoolLabels:
         return len(verdicts)
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(NamedTuple):
     how: str
     asked: int
     passed: int
 
 
 def learn(
-    learner: Learner, labels: PoolLabels, method: Method, prompt: np.ndarray | None = None
+    learner: "Learner", labels: PoolLabels, method: Method, prompt: np.ndarray | None = None
 ) -> Iterator[Round]:
     """Buy labels, a round at a time, until the budget or the pool is used up.
 
     All state is in `labels`, so a run resumes from any point. `prompt` is the prompt's embedding.
     """
     while labels.room:
-        done, passed = int(labels.asked.sum()), int(labels.passes.sum())
+        done, passed = int(labels.asked.sum()), labels.passed
         count, how = max(method.batch, done // 20), method.selection
         if how == "random":
             asked = at_random(labels, count)
         elif not labels.has_both:
             how, asked = "search", search(labels, count, learner.pool, prompt)
         else:
-            margins = learner.fit(*labels.examples())(learner.pool)
+            margins, asked = learner.fit(*labels.examples())(learner.pool), 0
             if how == "interval":
                 random = np.random.default_rng([method.seed, done])
                 asked = by_interval(labels, count, margins, random, method.interval_width)
-            else:
-                asked = by_uncertainty(labels, count, margins)
-        yield Round(how, asked, int(labels.passes.sum()) - passed)
+            if not asked:  # By uncertainty, also when the interval holds no new page.
+                asked = labels.buy(np.argsort(np.abs(margins), kind="stable"), count)
+        yield Round(how, asked, labels.passed - passed)
 
 
 def first_batch(labels: PoolLabels, method: Method) -> Round:
     """Random pages. It needs no embeddings, so a wrong key is found before the encoder runs."""
     asked = at_random(labels, min(2 * method.batch, max(1, labels.room // 2)))
-    return Round("random", asked, int(labels.passes.sum()))
+    return Round("random", asked, labels.passed)
 
 
 def at_random(labels: PoolLabels, count: int) -> int:
     return labels.buy(np.arange(len(labels.asked)), count)  # The pool is in random order.
-
-
-def by_uncertainty(labels: PoolLabels, count: int, margins: np.ndarray) -> int:
-    return labels.buy(np.argsort(np.abs(margins), kind="stable"), count)
 
 
 def by_interval(
@@ -110,11 +121,11 @@ def by_interval(
         part = stream[seen : max(2, 2 * seen)]
         bought += labels.buy(part[(low <= margins[part]) & (margins[part] <= high)], count - bought)
         # All thresholds in the interval agree on a page outside it, so its label cannot matter.
-        assumed[part] = np.where(labels.known[part], labels.passes[part], margins[part] > high)
+        assumed[part] = [labels.passes.get(page, margins[page] > high) for page in part.tolist()]
         seen += len(part)
         so_far = stream[:seen]
         low, high = narrow(margins[so_far], assumed[so_far], low, high, len(stream), width)
-    return bought or by_uncertainty(labels, count, margins)
+    return bought
 
 
 def narrow(
@@ -140,7 +151,7 @@ def search(labels: PoolLabels, count: int, pool: np.ndarray, prompt: np.ndarray 
     bought = 0
     if prompt is not None:
         likeness = unit @ (prompt - pool.mean(0))
-        bought = labels.buy(np.argsort(likeness if labels.passes.any() else -likeness), count // 4)
+        bought = labels.buy(np.argsort(likeness if labels.passed else -likeness), count // 4)
     nearest = np.full(len(pool), -1.0)
     for asked in unit[labels.asked]:
         nearest = np.maximum(nearest, unit @ asked)

@@ -1,12 +1,13 @@
 """How well a filter agrees with the oracle, from a weighted sample of pages that it never saw."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 
-# The line below is only roughly true, so it takes 95% of the draws to hold the truth this often.
+# `_pass_rates` assumes a line that is only roughly true, so a 90% interval spans 95% of its draws.
 CONFIDENCE, _TAIL = 0.9, 0.025
 SETTLED = 0.2  # An interval this narrow answers the question.
 _DRAWS = 4000
@@ -27,6 +28,8 @@ _LEVELS, _SLOPES = np.linspace(-6, 6, 49), np.linspace(0, 3.5, 22)
 
 @dataclass(frozen=True)
 class Stratum:
+    """A band of scores: its held-out pages, how many were audited, and how many of those pass."""
+
     name: str
     pages: int
     audited: int
@@ -98,6 +101,20 @@ def calls_to_settle(strata: Sequence[Stratum]) -> int | None:
         if recall and recall.high - recall.low <= SETTLED:
             return sum(one.audited for one in larger)
     return None
+
+
+def summary(strata: Sequence[Stratum], checked: bool) -> dict[str, Any] | None:
+    """The audit as `sieve.json` holds it, or None if there was none."""
+    if not (pages := sum(stratum.audited for stratum in strata)):
+        return None
+    return {
+        "confidence": CONFIDENCE,
+        "checked": checked,
+        "pages": pages,
+        "figures": {name: one and asdict(one) for name, one in estimate(strata).items()},
+        "pages_to_settle": calls_to_settle(strata),
+        "strata": [asdict(stratum) for stratum in strata],
+    }
 
 
 def _pass_rates(

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+import transformers
 
 from edusieve.models.classifiers.encoder import own_layers
 from edusieve.models.errors import EdusieveError
 from edusieve.models.inference.tokens import PageTokenizer
+from edusieve.models.sieve.active import Method
 from edusieve.models.sieve.learner import class_weights
-from edusieve.models.sieve.method import Method
 
 _BATCH = 16
 
@@ -27,8 +28,6 @@ def fine_tune(
     advance: Callable[[int], None] = lambda pages: None,
 ) -> None:
     """Change a `linear_classifier`, whose output is a margin, in place."""
-    import transformers
-
     torch.manual_seed(settings.seed)
     pages = PageTokenizer(tokenizer, tokenizer.model_max_length)(texts)
     signs = torch.tensor(np.where(passes, 1.0, -1.0), dtype=torch.float32, device=device)
@@ -58,6 +57,13 @@ def fine_tune(
             f"{device} ran out of memory in fine-tuning. Lower --max-tokens, or use --device cpu."
         ) from None
     model.eval().cpu()
+
+
+def cut_keeping(margins: np.ndarray, count: int) -> float:
+    """The margin above which `count` pages lie."""
+    ranked = np.sort(margins)[::-1]
+    edges = np.concatenate([[ranked[0] + 1], ranked, [ranked[-1] - 1]])
+    return float(edges[count : count + 2].mean())
 
 
 def rescale_output(model: Any, slope: float, offset: float) -> None:

@@ -1,4 +1,4 @@
-"""How well scores agree with labels. A figure that the labels leave undefined is None."""
+"""How well scores agree with labels, as figures and as text. An undefined figure is None."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +13,13 @@ THRESHOLDS = range(1, 6)
 _GRADES = [str(grade) for grade in range(6)]
 _DRAWS = 4000
 _Z = stats.norm.ppf(0.975)
+_KEEP_DROP = {
+    "kept_precision": "precision of kept",
+    "kept_recall": "recall of kept",
+    "kept_f1": "F1 of kept",
+    "mean_f1": "mean F1 of kept and dropped",
+    "auc": "AUC",
+}
 
 Figure = dict[str, float | None]
 
@@ -126,3 +133,55 @@ def _binary(counts: np.ndarray) -> dict[str, np.ndarray]:
 def _figure(value: Any, low: Any = np.nan, high: Any = np.nan) -> Figure:
     numbers = {"value": value, "low": low, "high": high}
     return {name: float(n) if np.isfinite(n) else None for name, n in numbers.items()}
+
+
+def as_text(results: dict[str, Any]) -> str:
+    """What `measure` returns, for a terminal or a card."""
+    rows = zip(results["classes"], results["confusion_matrix"], strict=True)
+    matrix = [["", *results["classes"]], *([name, *map(str, row)] for name, row in rows)]
+    return (
+        f"{_classes(results)}\n\n"
+        f"Confusion matrix (labels down, predictions across)\n{_table(matrix)}\n\n"
+        f"Keep or drop, with 95% intervals\n{_thresholds(results)}\n\n"
+        f"Correlation of score and label: {_interval(results['correlation'])}"
+    )
+
+
+def _classes(results: dict[str, Any]) -> str:
+    def row(name: str, figures: dict[str, float]) -> list[str]:
+        cells = [f"{figures[key]:.2f}" for key in ("precision", "recall", "f1")]
+        return [name, *cells, str(figures.get("support", results["pages"]))]
+
+    return _table(
+        [
+            ["", "precision", "recall", "f1-score", "support"],
+            *(row(name, figures) for name, figures in results["classes"].items()),
+            ["accuracy", "", "", f"{results['accuracy']:.2f}", str(results["pages"])],
+            row("macro avg", results["macro_avg"]),
+            row("weighted avg", results["weighted_avg"]),
+        ]
+    )
+
+
+def _thresholds(results: dict[str, Any]) -> str:
+    """A block for each threshold, because one wide table would wrap in a terminal."""
+    lines = []
+    for threshold, cut in results["keep_drop"].items():
+        title = f"Threshold {threshold}{' (the default)' if threshold == '3' else ''}"
+        labelled = cut["share_labelled_keep"]
+        lines.append(f"{title}: keeps {cut['share_kept']:.1%}; the labels keep {labelled:.1%}")
+        if 0 < labelled < 1:
+            lines += [f"  {name:<29}{_interval(cut[key])}" for key, name in _KEEP_DROP.items()]
+    return "\n".join(lines)
+
+
+def _interval(figure: Figure) -> str:
+    if figure["value"] is None:
+        return "undefined"
+    bounds = "" if figure["low"] is None else f" ({figure['low']:.3f} to {figure['high']:.3f})"
+    return f"{figure['value']:.3f}{bounds}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

@@ -1,8 +1,7 @@
 """From embeddings and labels to a head: split, fit, pick the best epoch, calibrate."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
@@ -21,7 +20,7 @@ CROSS_VALIDATE_BELOW = 20_000
 _FOLDS = 5
 _FEWEST_TEXTS = 10
 
-Fit = Callable[[np.ndarray], Iterator[Head]]
+Fit = Callable[[np.ndarray], Iterator[Head]]  # From the rows to train on, a head for each epoch.
 
 
 @dataclass(frozen=True)
@@ -82,15 +81,19 @@ def train_head(
             yield head
 
     if recipe.cross_validates(len(labels)):
-        with _one_thread():
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # Small batches run faster on one core than shared out.
+        try:
             trained = _cross_validate(fit, embeddings, labels, keys, recipe)
+        finally:
+            torch.set_num_threads(threads)
     else:
         trained = _hold_out(fit, embeddings, labels, keys, recipe)
     if recipe.published:
         return trained
     slope, offset = calibration(labels[trained.rows], trained.scores)
     head, scores = trained.head.rescaled(slope, offset), trained.scores * slope + offset
-    return Trained(head, trained.best_epoch, trained.rows, scores, trained.validation)
+    return replace(trained, head=head, scores=scores)
 
 
 def calibration(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
@@ -114,14 +117,13 @@ def _hold_out(
 ) -> Trained:
     held = assign_folds(labels, keys, 10, recipe.seed) == 0
     rows = np.flatnonzero(held)
-
-    def checkpoints() -> Iterator[Trained]:
-        for epoch, head in enumerate(fit(np.flatnonzero(~held)), 1):
-            yield Trained(head, epoch, rows, _scores(head, embeddings, rows), "a held-out tenth")
-
+    checkpoints = (
+        Trained(head, epoch, rows, _scores(head, embeddings, rows), "a held-out tenth")
+        for epoch, head in enumerate(fit(np.flatnonzero(~held)), 1)
+    )
     if recipe.published:
-        return max(checkpoints(), key=lambda c: metrics.macro_f1(labels[rows], c.scores))
-    return min(checkpoints(), key=lambda c: np.mean((labels[rows] - c.scores) ** 2))
+        return max(checkpoints, key=lambda one: metrics.macro_f1(labels[rows], one.scores))
+    return min(checkpoints, key=lambda one: np.mean((labels[rows] - one.scores) ** 2))
 
 
 def _cross_validate(
@@ -147,17 +149,6 @@ def _cross_validate(
 
 def _scores(head: Head, embeddings: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([head(embeddings[part]) for part in parts(rows, 4096)], dtype=np.float64)
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Small batches run faster on one core than shared out."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def assign_folds(labels: np.ndarray, keys: np.ndarray, count: int, seed: int) -> np.ndarray:

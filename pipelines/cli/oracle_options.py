@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def add_oracle(parser: Parser, *, required: bool = True) -> None:
-    add = parser.add_argument
+    add, numeric = parser.add_argument, parser.add_number
     add("--prompt", required=required, help=f"a text file, or one of: {', '.join(shipped())}")
     add(
         "--budget",
@@ -51,24 +51,16 @@ def add_oracle(parser: Parser, *, required: bool = True) -> None:
         help="default: OPENAI_API_KEY for OpenAI, and ORACLE_API_KEY for any other host",
     )
     add("--answers", metavar="FILE", help="where replies are saved (default: with the output)")
-    parser.add_number(
-        "--max-characters", number(int, 1, 100_000), Prompt.characters, "sent of each page"
-    )
-    parser.add_number(
-        "--concurrency", number(int, 1, 1024), Endpoint.concurrency, "calls in flight"
-    )
+    numeric("--max-characters", number(int, 1, 100_000), Prompt.characters, "sent of each page")
+    numeric("--concurrency", number(int, 1, 1024), Endpoint.concurrency, "calls in flight")
     add(
         "--reply-tokens",
         type=number(int, 1),
         metavar="N",
         help="the longest reply (default: 512, or 8,192 for a model that reasons first)",
     )
-    parser.add_number(
-        "--temperature", number(float, 0, 2), Endpoint.temperature, "if the model takes one"
-    )
-    parser.add_number(
-        "--oracle-timeout", number(float, 0.1), Endpoint.timeout, "seconds to wait for a reply"
-    )
+    numeric("--temperature", number(float, 0, 2), Endpoint.temperature, "if the model takes one")
+    numeric("--oracle-timeout", number(float, 0.1), Endpoint.timeout, "seconds to wait for a reply")
     for side in ("input", "output"):
         add(f"--{side}-price", type=number(float, 0), metavar="$", help=f"a million {side} tokens")
 
@@ -99,7 +91,6 @@ class OracleOptions:
             Endpoint,
             parsed,
             url=parsed.oracle_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL,
-            model=Endpoint.model,
             key_variable=parsed.oracle_key_env,
             timeout=parsed.oracle_timeout,
         )
@@ -128,12 +119,14 @@ class OracleOptions:
             yield oracle
 
     def spending(self, oracle: Oracle) -> dict[str, Any]:
+        """The calls, tokens and dollars of all runs so far, as `sieve.json` holds them."""
         usage = oracle.answers.usage()
-        summary = {"model": oracle.endpoint.model, "budget": self.budget, **asdict(usage)}
+        summary = {"model": oracle.endpoint.model, "budget": self.budget, **usage._asdict()}
         summary["unusable"] = dict(oracle.faults)
         summary |= {"characters": self.prompt.characters, "answers_elsewhere": bool(self.answers)}
-        if self.input_price is not None and usage.metered_calls:
-            each = usage.dollars(self.input_price, self.output_price or 0) / usage.metered_calls
+        if self.input_price is not None and self.output_price is not None and usage.metered_calls:
+            cost = usage.input_tokens * self.input_price + usage.output_tokens * self.output_price
+            each = cost / 1e6 / usage.metered_calls
             summary |= {"dollars": each * usage.calls, "dollars_per_million_pages": each * 1e6}
         return summary
 

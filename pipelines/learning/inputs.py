@@ -38,24 +38,15 @@ class Crawl:
         return [Example(page.text, page.id, str(page.columns.get("url") or "")) for page in pages]
 
 
-def add_labels(parser: Parser) -> None:
+def add_labels(parser: Parser, what: str, *, required: bool) -> None:
     add = parser.add_argument
-    add(
-        "--labels",
-        action="extend",
-        nargs="+",
-        required=True,
-        metavar="PATH",
-        help="Parquet, JSON Lines or CSV: a file, folder or glob, local or a URL; repeatable",
-    )
+    add("--labels", action="extend", nargs="+", required=required, metavar="PATH", help=what)
     add(
         "--label-column",
         action="append",
         metavar="NAME",
         help="holds 0 to 5, or yes/no (default: label); repeat it if the files differ",
     )
-    add("--skip-unlabelled", action="store_true", help="leave out rows that have no label")
-    parser.add_reading()
 
 
 @dataclass(frozen=True)
@@ -67,6 +58,14 @@ class LabelOptions:
     text_column: str
     label_column: list[str] | None
     skip_unlabelled: bool
+
+    @staticmethod
+    def add(parser: Parser) -> None:
+        what = "Parquet, JSON Lines or CSV: a file, folder or glob, local or a URL; repeatable"
+        add_labels(parser, what, required=True)
+        what = "leave out rows that have no label"
+        parser.add_argument("--skip-unlabelled", action="store_true", help=what)
+        parser.add_reading()
 
     def read(self, output: str | None = None) -> LabelledTexts:
         return read_labels(

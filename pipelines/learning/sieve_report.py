@@ -1,52 +1,21 @@
 """What `sieve` says about a finished filter: on the terminal, in its card and in its report."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from edusieve.models.classifiers.source import ModelRef
 from edusieve.models.keep import CUT
-from edusieve.models.oracle.answers import Example
 from edusieve.models.sieve.entry import SheetEntry
-from edusieve.models.sieve.filter_audit import (
-    CONFIDENCE,
-    SETTLED,
-    Stratum,
-    calls_to_settle,
-    estimate,
-)
-from edusieve.models.training.card import model_card
+from edusieve.models.sieve.filter_audit import SETTLED
+from edusieve.models.sieve.sieve import Sieve
 from edusieve.pipelines.cli.oracle_options import describe_spending
+from edusieve.transforms.outputs.model_folder import model_card
 from edusieve.transforms.outputs.render import render
 
 _NAMES = {"balanced_accuracy": "balanced accuracy", "f1": "F1"}
 _MISTAKES, _EXAMPLES = 15, 6
 _STILL_CHANGING = 0.1
-
-
-def label_counts(entries: Sequence[SheetEntry]) -> dict[str, int]:
-    taught = [entry for entry in entries if entry.passes is not None and not entry.audit]
-    return {
-        "labels": len(taught),
-        "passed": sum(bool(entry.passes) for entry in taught),
-        "yours": sum(entry.is_yours for entry in taught),
-        "yours_in_audit": sum(entry.audit and entry.is_yours for entry in entries),
-    }
-
-
-def audit_summary(strata: Sequence[Stratum], checked: bool) -> dict[str, Any] | None:
-    if not any(stratum.audited for stratum in strata):
-        return None
-    return {
-        "confidence": CONFIDENCE,
-        "checked": checked,
-        "pages": sum(stratum.audited for stratum in strata),
-        "figures": {name: one and asdict(one) for name, one in estimate(strata).items()},
-        "pages_to_settle": calls_to_settle(strata),
-        "strata": [asdict(stratum) for stratum in strata],
-    }
 
 
 def describe(report: dict[str, Any]) -> list[str]:
@@ -95,10 +64,9 @@ def _settling(audit: dict[str, Any]) -> list[str]:
     goal, needed = f"narrow recall's interval to {SETTLED}", audit["pages_to_settle"]
     if needed is None:
         return [f"The held-out pages hold too few PASS to {goal}. Raise --pool-size."]
-    more = needed - audit["pages"]
-    return (
-        [f"About {more:,} more audit calls (--budget, --audit-share) would {goal}."] if more else []
-    )
+    if more := needed - audit["pages"]:
+        return [f"About {more:,} more audit calls (--budget, --audit-share) would {goal}."]
+    return []
 
 
 def _outlook(curve: list[dict[str, Any]]) -> list[str]:
@@ -111,7 +79,7 @@ def _outlook(curve: list[dict[str, Any]]) -> list[str]:
     return [f"The last quarter of the labels changed {changed:.0%} of its kept pages. {verdict}."]
 
 
-def card(encoder: ModelRef, report: dict[str, Any]) -> str:
+def card(report: dict[str, Any], encoder: ModelRef) -> bytes:
     about = (
         "Above 2.5 means PASS.\nIt was made by `edusieve sieve`.\n\n"
         "`labels.csv`, `report.html` and `_state/` hold the text of pages. The model needs\n"
@@ -123,15 +91,12 @@ def card(encoder: ModelRef, report: dict[str, Any]) -> str:
         training |= {"prompt": report["prompt"], "oracle": report["oracle"]["model"]}
     if report["oracle"]["calls"] or report["learning"]["yours"] < report["learning"]["labels"]:
         source = "The oracle's labels are model-labelled, and the audit cannot see its mistakes."
-    return model_card(encoder, about, training, source, "\n".join(describe(report)))
+    results = "\n".join(describe(report))
+    return model_card(encoder, training, about=about, source=source, results=results)
 
 
-def html(
-    report: dict[str, Any],
-    entries: Sequence[SheetEntry],
-    pages: Sequence[Example],
-    scores: np.ndarray,
-) -> bytes:
+def html(report: dict[str, Any], sieve: Sieve) -> bytes:
+    entries, pages, scores = sieve.entries(), sieve.pages, sieve.scores
     wrong = [entry for entry in entries if entry.disagreement > 0]
     wrong.sort(key=lambda entry: -entry.disagreement)
     # The labelled pages were chosen for being hard, so the examples come from the others.

@@ -3,9 +3,8 @@
 import json
 import logging
 import os
-from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,29 +26,19 @@ SCHEMA = pa.schema(
 )
 
 
-@dataclass(frozen=True)
 class LabelFile:
-    folder: Folder
-    name: str
-
-    @classmethod
-    def claim(cls, output: str) -> Self:
-        """A file, or a folder for `labels.parquet`. Only earlier labels may be replaced."""
-        url = storage.canonical(output)
-        ending = PurePosixPath(url).suffix
-        if not ending or output.endswith("/") or os.path.isdir(url):
-            url += "/labels.parquet"
+    def __init__(self, output: str) -> None:
+        """`output` is a file, or a folder for `labels.parquet`. Another's file is refused."""
+        self.url = storage.canonical(output)
+        ending = PurePosixPath(self.url).suffix
+        if not ending or output.endswith("/") or os.path.isdir(self.url):
+            self.url += "/labels.parquet"
         elif ending not in (".parquet", ".jsonl", ".csv"):
             raise EdusieveError("--output must be a folder, or end in .parquet, .jsonl or .csv.")
-        folder, _, name = url.rpartition("/")
-        file = cls(Folder(folder), name)
-        with reaching(url):
-            file._read()
-        return file
-
-    @property
-    def url(self) -> str:
-        return self.folder / self.name
+        folder, _, self.name = self.url.rpartition("/")
+        self.folder = Folder(folder)
+        with reaching(self.url):
+            self._read()
 
     def replies(self) -> list[str]:
         return [str(row.get("reasoning")) for row in self._read()]
@@ -77,20 +66,20 @@ class LabelFile:
         rows = [row for row in before if not _was_misread(row, oracle)]
         if dropped := len(before) - len(rows):
             log.warning("Took out %d labels whose replies end in no clear verdict.", dropped)
-        noted = oracle.answers.written(self.name)
-        held = {page_key(row["text"]) for row in rows} | (noted if before else set())
-        keys = [page_key(page.text) for page in pages]
-        new, written = [], []
-        for page, key in zip(pages, keys, strict=True):
+        written = oracle.answers.written(self.name)
+        # A row that the user deleted stays away, unless the whole file was deleted.
+        skipped = {page_key(row["text"]) for row in rows} | (written if before else set())
+        new, labelled = [], set()
+        for page in pages:
             answer = oracle.saved(page.text)
             if answer and answer.label is not None:
-                written.append(key)
-                if key not in held:
+                labelled.add(key := page_key(page.text))
+                if key not in skipped:
                     values = (page.id, page.text, answer.label, answer.reasoning)
                     new.append(dict(zip(SCHEMA.names, values, strict=True)))
         if new or dropped:
             self._write(rows, new)
-        oracle.answers.note_written(self.name, list(set(written) - noted))
+        oracle.answers.note_written(self.name, list(labelled - written))
         return rows + new, len(new)
 
     def _read(self) -> list[Row]:

@@ -1,5 +1,6 @@
 """`labels.csv` in a filter's folder: every label, for the user to read and correct."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -26,8 +27,8 @@ class LabelSheet:
         self._characters = max(1000, 2 * characters // 3)
         self._before = output.read(NAME)
         self._given: dict[str, bool | None] = output.read_json(_GIVEN) or {}
-        self._cells: dict[str, dict[str, Any]] = {}
-        self._entries = self._read(self._source())
+        self._cells: dict[str, dict[str, Any]] = {}  # the sheet's rows as they stand, by page
+        self._entries = self._read(own) if (own := self._source()) else {}
         labels: dict[str, SheetEntry] = {}
         for source in given:
             entries = self._read(source)
@@ -66,15 +67,26 @@ class LabelSheet:
                 "url": entry.page.url,
                 "text": entry.page.text,
                 "label": _WORDS[entry.passes],
-                "oracle": _WORDS[entry.noted if entry.oracle is None else entry.oracle],
+                "oracle": _WORDS[entry.uncorrected],
                 "reasoning": entry.reasoning,
                 "score": round(entry.score, 3),
                 "audit": ("checked" if entry.checked else "yes") if entry.audit else "no",
             }
-            rows.append(
-                row | {name: cell for name, cell in cells.items() if name.lower() not in row}
-            )
+            added = {name: cell for name, cell in cells.items() if name.lower() not in row}
+            rows.append(row | added)
         return {NAME: spreadsheet.as_csv(rows), _GIVEN: self._given}
+
+    def hand_over(self, entries: Sequence[SheetEntry]) -> str:
+        """Save the labels so far for another output. Returns how to go on, if any were bought."""
+        if all(entry.oracle is None for entry in entries):
+            return ""
+        self._output.write(f"_state/{NAME}", self.files(entries)[NAME])
+        labels = shlex.quote(self._output / f"_state/{NAME}")
+        return (
+            f" If that model is gone, go on with another and keep all {len(entries):,} labels: add "
+            f"`--oracle-model NAME --output NEW --labels {labels}` to this command, "
+            "with a --budget for the new calls alone."
+        )
 
     def _refuse_stray_edits(self, rows: Sequence[tuple[SheetEntry, dict[str, Any]]]) -> None:
         """A correction must not go unheeded for being in the wrong cell, or beside another text."""
@@ -110,10 +122,10 @@ class LabelSheet:
                 "Mend it, or delete it to go back to the oracle's labels."
             ) from None
 
-    def _read(self, source: LabelSource | None) -> dict[str, SheetEntry]:
+    def _read(self, source: LabelSource) -> dict[str, SheetEntry]:
         entries: dict[str, SheetEntry] = {}
-        for row, passes in source.verdicts() if source else ():
-            assert source and row.text
+        for row, passes in source.verdicts():
+            assert row.text
             key = self._key(row.text)
             cells = {name.lower(): cell for name, cell in row.cells.items()}
             if key in entries and entries[key].passes != passes:

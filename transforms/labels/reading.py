@@ -75,16 +75,23 @@ class LabelSource:
             if row.text:
                 rows.append(row)
             elif row.label is not None:
-                raise self.error(
-                    row.number, "has no text beside it. Put it back, or delete the row"
-                )
-        numbers = [row for row in rows if isinstance(row.label, float)]
-        values = np.array([row.label for row in numbers])
-        for wrong in np.flatnonzero(_out_of_range(values)):
-            raise self.error(numbers[wrong].number, f"is {values[wrong]:g}. {_EXPECTED}")
+                raise self.error(row.number, "has no text. Put it back, or delete the row")
+        numbers = {row.number: row.label for row in rows if isinstance(row.label, float)}
+        values = np.array(list(numbers.values()))
+        self.check_range(values, list(numbers))
         cut = 0.5 if np.isin(values, (0, 1)).all() else YES / 2
         for row in rows:
             yield row, row.label > cut if isinstance(row.label, float) else row.label
+
+    def check_range(self, values: np.ndarray, rows: Sequence[int]) -> None:
+        """A classifier's raw scores overshoot a little. Whole and half grades may not."""
+        outside = (values < 0) | (values > 5)
+        if 2 * np.count_nonzero(values % 0.5) > len(values):
+            # Among raw scores, a whole number such as -1 is a code for something else.
+            outside &= (values % 1 == 0) | (values < -1.5) | (values > 6.5)
+        if len(wrong := np.flatnonzero(outside)):
+            tally = f"labels out of range: {len(wrong):,} of {len(values):,}"
+            raise self.error(rows[wrong[0]], f"is {values[wrong[0]]:g} ({tally}). {_EXPECTED}")
 
     def error(self, row: int, problem: str) -> EdusieveError:
         return EdusieveError(f"{self.file.url}, data row {row}: `{self.label_column}` {problem}.")
@@ -135,8 +142,9 @@ def read_labels(
     return LabelledTexts(tuple(sources), values * YES if yes_no else values, keys, yes_no)
 
 
-@dataclass(frozen=True)
-class _Part:
+class _Part(NamedTuple):
+    """One file's labels."""
+
     source: LabelSource
     values: np.ndarray
     keys: np.ndarray
@@ -163,20 +171,8 @@ def _read(source: LabelSource, skip_unlabelled: bool) -> _Part:
     for count, what in ((blank, "text"), (unlabelled, "label")):
         if count:
             log.warning("%s: rows left out for having no %s: %d.", source.file.url, what, count)
-    numbers = np.array(values)
-    if len(wrong := np.flatnonzero(_out_of_range(numbers))):
-        tally = f"labels out of range: {len(wrong):,} of {len(numbers):,}"
-        raise source.error(rows[wrong[0]], f"is {numbers[wrong[0]]:g} ({tally}). {_EXPECTED}")
-    return _Part(source, numbers, np.array(keys), words)
-
-
-def _out_of_range(values: np.ndarray) -> np.ndarray:
-    """A classifier's raw scores overshoot a little. Whole and half grades have no such excuse."""
-    outside = (values < 0) | (values > 5)
-    if 2 * np.count_nonzero(values % 0.5) <= len(values):
-        return outside
-    # Among raw scores, a whole number such as -1 is a code for something else.
-    return outside & ((values % 1 == 0) | (values < -1.5) | (values > 6.5))
+    source.check_range(np.array(values), rows)
+    return _Part(source, np.array(values), np.array(keys), words)
 
 
 def _is_yes_no(parts: Sequence[_Part]) -> bool:

@@ -28,9 +28,10 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> bytes:
     writer = csv.DictWriter(text, from_json.keys(rows))
     writer.writerow({name: _escape(name) for name in writer.fieldnames})
     for row in rows:
-        # A label is a number or a word of ours or the user's, and must stay one.
         cells = {name: _escape(cell) for name, cell in row.items()}
-        writer.writerow(cells | {"label": row["label"]} if _is_plain(row.get("label")) else cells)
+        if "label" in row and re.fullmatch(r"\w[\w.,]*", str(row["label"])):
+            cells["label"] = row["label"]  # A number or a word, which must stay one.
+        writer.writerow(cells)
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel guesses another encoding.
 
 
@@ -53,10 +54,6 @@ def read(file: InputFile, columns: Sequence[str] | None = None) -> Iterator[pa.T
                 {_unescape(n): [*map(_unescape, cells)] for n, cells in table.to_pydict().items()}
             )
         yield table
-
-
-def _is_plain(label: Any) -> bool:
-    return bool(re.fullmatch(r"\w[\w.,]*", str(label)))
 
 
 def _escape(cell: Any) -> Any:

@@ -6,9 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from edusieve.models.classifiers.source import ModelRef
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.inputs.storage import Folder
+from edusieve.transforms.outputs.render import render
 from edusieve.transforms.state.claim import claim, reaching, tidy
 
 MARK = "_state/model.json"
@@ -33,13 +37,23 @@ def claim_model(url: str, command: str) -> Folder:
     return folder
 
 
-def publish(output: Folder, model: Any, tokenizer: Any, card: str, files: dict[str, Any]) -> None:
+def model_card(encoder: ModelRef, training: dict[str, Any], **sections: str) -> bytes:
+    """`about` and `source` are Markdown. `training` and `results` are shown as they are."""
+    header: dict[str, Any] = {"library_name": "transformers", "pipeline_tag": "text-classification"}
+    if encoder.revision:
+        header["base_model"] = encoder.name
+    sections["header"] = yaml.safe_dump(header | {"tags": ["edusieve"]})
+    sections["training"] = yaml.safe_dump(training, sort_keys=False, allow_unicode=True).rstrip()
+    return render("model_card.md", sections)
+
+
+def publish(output: Folder, model: Any, tokenizer: Any, files: dict[str, Any]) -> None:
     """Each of `files` is bytes, or else a value to save as JSON."""
     from edusieve.models.classifiers.head import save_classifier
 
     with publishing(output) as folder:
         save_classifier(model, tokenizer, folder)
-        for name, value in (files | {"README.md": card.encode()}).items():
+        for name, value in files.items():
             data = value if isinstance(value, bytes) else json.dumps(value, indent=2).encode()
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(data)

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
-from edusieve.models.sieve.active import PoolLabels, first_batch, learn, narrow
+from edusieve.models.sieve.active import Method, PoolLabels, first_batch, learn, narrow
 from edusieve.models.sieve.learner import Learner
-from edusieve.models.sieve.method import Method
 
 
 def topic(share, seed, size=4000):

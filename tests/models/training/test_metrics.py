@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import classification_report, f1_score, roc_auc_score
 
 from edusieve.models.keep import int_score
-from edusieve.models.training import card, metrics
+from edusieve.models.training import metrics
 
 CARD_MATRIX = np.array(
     [
@@ -25,7 +25,7 @@ def test_the_cards_matrix_gives_the_cards_report():
     labels, scores = np.divmod(np.repeat(np.arange(36), CARD_MATRIX.ravel()), 6)
     result = metrics.measure(labels, scores)
 
-    lines = [" ".join(line.split()) for line in card.as_text(result).splitlines()]
+    lines = [" ".join(line.split()) for line in metrics.as_text(result).splitlines()]
     assert lines[1:10] == [
         "0 0.75 0.49 0.59 5694",
         "1 0.78 0.84 0.81 26512",
@@ -61,7 +61,7 @@ def test_figures_equal_scikit_learns_and_always_print(pairs):
         assert cut["mean_f1"]["value"] == pytest.approx(mean_f1)
     else:
         assert cut["auc"]["value"] is None
-    assert "nan" not in card.as_text(result) + json.dumps(result, allow_nan=False)
+    assert "nan" not in metrics.as_text(result) + json.dumps(result, allow_nan=False)
 
 
 def test_intervals_cover_the_truth_about_95_times_in_100():

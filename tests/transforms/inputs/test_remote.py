@@ -9,7 +9,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from edusieve.transforms.inputs import drawing, formats, remote, retries
+from edusieve.transforms.inputs import formats, remote, retries, sample
 from edusieve.transforms.inputs.listing import list_inputs, unchanged
 from edusieve.transforms.inputs.sample import sample_pages
 from edusieve.transforms.inputs.storage import Folder
@@ -82,8 +82,8 @@ def test_a_sample_stays_within_its_budget_and_covers_the_crawl(monkeypatch):
     tables = [pa.Table.from_pylist(pages(2000, seed, size=250)) for seed in range(12)]
     options = {"row_group_size": 50, "write_statistics": ["n"]}
     files = {f"data/{i:02}.parquet": parquet(t, **options) for i, t in enumerate(tables)}
-    monkeypatch.setattr(drawing, "BUDGET", budget := 1_200_000)
-    monkeypatch.setattr(drawing, "_MIN_COST", 0)
+    monkeypatch.setattr(sample, "BUDGET", budget := 1_200_000)
+    monkeypatch.setattr(sample, "_MIN_COST", 0)
     with stores.hub(files) as gate:
         drawn = sample_pages(list_inputs(["hf://datasets/org/crawl/data"]), 600, seed=0)
     assert sum(gate.sent) < 1.25 * budget < sum(map(len, files.values())) / 8

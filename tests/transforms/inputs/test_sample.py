@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edusieve.transforms.inputs import drawing, formats
+from edusieve.transforms.inputs import formats, sample
 from edusieve.transforms.inputs.listing import list_inputs
 from edusieve.transforms.inputs.sample import sample_pages
 from tests.support import fineweb, save
@@ -65,7 +65,7 @@ def test_of_a_huge_input_files_are_drawn_first_and_pages_stay_equally_likely(tmp
     fill(tmp_path, {f"a{i}.jsonl": lines([{"text": "long " * 8}] * 200) for i in range(10)})
     fill(tmp_path, {f"b{i}.jsonl": lines([{"text": "short"}] * 50) for i in range(40)})
     files = list_inputs([str(tmp_path)])
-    monkeypatch.setattr(drawing, "BUDGET", 8000)
+    monkeypatch.setattr(sample, "BUDGET", 8000)
     samples = [sample_pages(files, 40, seed=seed) for seed in range(20)]
     assert max(len({page.file for page in pages}) for pages in samples) <= 16
     assert 350 < sum(page.text == "short" for pages in samples for page in pages) < 450
