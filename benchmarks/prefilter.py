@@ -56,6 +56,28 @@ def student(options: argparse.Namespace) -> None:
         print(f"{name} pass: {len(texts) / (time.process_time() - started):,.0f} pages/s a core")
 
 
+def held_out(options: argparse.Namespace) -> None:
+    """Make prefilters from random samples, and judge each on the other pages after `--skip`."""
+    table = pq.read_table(options.scored, columns=["text", "score"])
+    texts, scores = np.array(table["text"].to_pylist(), object), table["score"].to_numpy()
+    words = WordVectors.of(*load_encoder(source.resolve(options.encoder)))
+    for recall in options.recall:
+        found = []
+        for seed in range(options.seeds):
+            order = np.random.default_rng(seed).permutation(len(texts))
+            sample, rest = np.split(order, [options.sample])
+            rest = rest[rest >= options.skip]
+            prefilter = train_prefilter(words, texts[sample], scores[sample], Keep(), recall)
+            through = prefilter.passes(texts[rest])
+            found.append((through.mean(), through[Keep()(scores[rest])].mean()))
+        shares, recalls = np.array(found).T
+        print(
+            f"--recall {recall}: {shares.mean():.1%} get through ({shares.min():.1%} to "
+            f"{shares.max():.1%}), at a recall of {recalls.mean():.1%}",
+            flush=True,
+        )
+
+
 def promise(options: argparse.Namespace) -> None:
     """How often the cut breaks its promise. With uniform guesses, its true recall is 1 - cut."""
     random = np.random.default_rng(0)
@@ -108,14 +130,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
     parts = {}
-    for run in (student, promise, curate):
-        part = commands.add_parser(run.__name__, help=run.__doc__)
+    for run in (student, held_out, promise, curate):
+        part = commands.add_parser(run.__name__.replace("_", "-"), help=run.__doc__)
         part.set_defaults(run=run)
         parts[run] = part.add_argument
     parts[student]("scored")
     parts[student]("--encoder", default=ENCODER)
     parts[student]("--folds", type=int, default=10)
     parts[student]("--seeds", type=int, default=3)
+    parts[held_out]("scored")
+    parts[held_out]("--encoder", default=ENCODER)
+    parts[held_out]("--sample", type=int, default=6000)
+    parts[held_out]("--skip", type=int, default=0, help="first rows, on which a design was tuned")
+    parts[held_out]("--recall", type=float, nargs="+", default=RECALLS)
+    parts[held_out]("--seeds", type=int, default=5)
     parts[promise]("--trials", type=int, default=10_000)
     parts[curate]("--model", required=True)
     parts[curate]("--scored", required=True, help="random pages with that model's `score`")

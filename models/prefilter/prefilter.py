@@ -14,7 +14,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.models.keep import Keep
 from edusieve.models.prefilter.student import Student
 
-FORMAT = 1
+FORMAT = 2
 SETTINGS, WEIGHTS = "prefilter.json", "student.safetensors"
 _KIND = "edusieve prefilter"
 
@@ -45,7 +45,8 @@ class Prefilter:
         weights = safetensors.numpy.save(self.student.tensors())
         settings = {
             "kind": _KIND,
-            "format": FORMAT,
+            # A prefilter of format 1 keeps its fingerprint, by which outputs know it.
+            "format": 1 if self.student.scales is None else FORMAT,
             "model": self.model,
             "model_name": self.model_name,
             "keep": asdict(self.keep),

@@ -1,9 +1,10 @@
-"""The prefilter's student: kernel ridge regression on the mean of a page's word vectors."""
+"""The prefilter's student: kernel ridge regression on a page's word vectors and its layout."""
 
 import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import ascii_uppercase, digits
 from typing import Any, Self
 
 import numpy as np
@@ -11,20 +12,21 @@ from tokenizers import Tokenizer, models
 
 # These two bound the cost of a guess, however large the sample.
 DIMENSIONS, LANDMARKS = 128, 2048
-_SHARPNESS, _RIDGE = 0.6, 0.25
 _BLOCK = 4096
+_TUNING_PAGES = 1500
 
 # About what the full model reads. Saved prefilters depend on these: see prefilter.FORMAT.
 CHARACTERS, _TOKENS = 2400, 512
-# A page's first words say the most about its score, and a repeated word says less each time.
-_EMPHASIS = 60 / (60 + np.arange(_TOKENS))
-_DAMPING = 0.6
+# Two means of a page's words: one that favours its start, and an even one. Each has a weight for
+# every position, and a power by which a repeated word says less each time.
+_MEANS = ((60 / (60 + np.arange(_TOKENS)), 0.6), (np.ones(_TOKENS), 0.4))
+_MARKS = (b" ", b".", b",", digits.encode(), ascii_uppercase.encode())
 _CACHED_WORDS, _CACHED_LENGTH = 300_000, 32
 _PART = re.compile(r"\w+|.")
 
 
 class WordVectors:
-    """One vector for a page, from a model's word embeddings alone, at a tiny part of its cost.
+    """Describes a page from a model's word embeddings alone, at a tiny part of its cost.
 
     It holds a tokenizer, as JSON, and a vector for each token. Safe to share between threads.
     """
@@ -49,16 +51,31 @@ class WordVectors:
         words = text[:CHARACTERS].lower().replace(",", " ,").replace(".", " .").split()
         return np.frombuffer(b"".join(map(self._ids.__getitem__, words)), np.int32)[:_TOKENS]
 
-    def pool(self, text: str) -> np.ndarray:
+    def features(self, text: str) -> np.ndarray:
+        """The two means of the page's word vectors, and then its layout."""
         ids = self.tokens(text)
         # Gives all copies of a token one place, as np.unique would, but without sorting.
         place = np.empty(len(self.vectors), np.int16)
         place[ids] = np.arange(len(ids))
-        counts = np.bincount(place[ids], _EMPHASIS[: len(ids)]).astype(np.float32)
-        distinct = np.flatnonzero(counts)
-        weights = counts[distinct] ** _DAMPING
-        weights /= np.sqrt(np.square(weights).sum())
-        return np.einsum("t,td->d", weights, self.vectors.take(ids[distinct], 0))
+        places = place[ids]
+        distinct = np.flatnonzero(np.bincount(places))
+        vectors, means = self.vectors.take(ids[distinct], 0), []
+        for emphasis, damping in _MEANS:
+            counts = np.bincount(places, emphasis[: len(ids)]).astype(np.float32)
+            weights = counts[distinct] ** damping
+            weights /= np.sqrt(np.square(weights).sum())
+            means.append(np.einsum("t,td->d", weights, vectors))
+        variety = len(distinct) / (len(ids) + 1)
+        return np.concatenate([*means, [variety], _layout(text)], dtype=np.float32)
+
+
+def _layout(text: str) -> np.ndarray:
+    """What the words do not show: lengths, and the shares of spaces, stops, digits and capitals."""
+    start = text[:CHARACTERS].encode(errors="replace")
+    lines = start.split(b"\n")
+    counts = np.array([len(start) - len(start.translate(None, marks)) for marks in _MARKS])
+    lengths = np.log1p([len(start), len(lines), len(lines[0])])
+    return np.append(lengths, np.sqrt(counts / (len(start) + 1)))
 
 
 class _WordIds(dict[str, bytes]):
@@ -97,31 +114,38 @@ class Student:
     centre: np.ndarray
     landmarks: np.ndarray
     weights: np.ndarray
+    # How much each feature counts. Format 1 has none, and knows only the first mean.
+    scales: np.ndarray | None = None
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         # Page by page and row by row, so that neither batch nor threads change the rounding.
         norms = np.vecdot(self.landmarks, self.landmarks)
         guesses = np.empty(len(texts))
         for row, text in enumerate(texts):
-            page = self.words.pool(text) - self.centre
+            page = self.words.features(text)[: len(self.centre)] - self.centre
+            if self.scales is not None:
+                page *= self.scales
             products = np.vecdot(self.landmarks, page)
             nearness = np.exp(2 * products - norms - np.square(page).sum())
             guesses[row] = np.einsum("l,l", nearness, self.weights)
         return guesses
 
     def tensors(self) -> dict[str, np.ndarray]:
-        return {
+        tensors = {
             "tokenizer": np.frombuffer(self.words.tokenizer.encode(), np.uint8),
             "vectors": self.words.vectors.astype(np.float16),
             "centre": self.centre,
             "landmarks": self.landmarks,
             "weights": self.weights,
         }
+        return tensors if self.scales is None else tensors | {"scales": self.scales}
 
     @classmethod
     def from_tensors(cls, saved: dict[str, np.ndarray]) -> Self:
         words = WordVectors(saved["tokenizer"].tobytes().decode(), saved["vectors"])
-        return cls(words, saved["centre"], saved["landmarks"], saved["weights"])
+        return cls(
+            words, saved["centre"], saved["landmarks"], saved["weights"], saved.get("scales")
+        )
 
 
 def train_student(
@@ -131,17 +155,19 @@ def train_student(
     from scipy import linalg  # Slow to import, and only training needs it.
 
     words = _narrowed(words, texts[: 2 * _BLOCK])
-    pages = np.array([words.pool(text) for text in texts])
+    pages = np.array([words.features(text) for text in texts])
     centre = pages.mean(axis=0)
     pages -= centre
     targets = (scores - scores.mean()) / (scores.std() or 1)
+    scales, ridge = _tuned(pages[:_TUNING_PAGES], targets[:_TUNING_PAGES], words.vectors.shape[1])
+    pages *= scales
 
     # Half of the landmarks are the best pages, since that is where the cut falls.
     best, rest = np.split(np.argsort(-scores, kind="stable"), [LANDMARKS // 2])
     landmarks = pages[np.concatenate([best, np.sort(rest)[: LANDMARKS // 2]])]
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(pages), _BLOCK)]
     # The small diagonal lets two landmarks be the same page.
-    system = _RIDGE * _nearness(landmarks, landmarks) + 1e-6 * np.eye(len(landmarks))
+    system = ridge * _nearness(landmarks, landmarks) + 1e-6 * np.eye(len(landmarks))
     moments = np.zeros(len(landmarks))
     for block in blocks:
         near = _nearness(pages[block], landmarks)
@@ -155,21 +181,61 @@ def train_student(
         near = _nearness(pages[block], landmarks)
         leverage = np.square(linalg.solve_triangular(factor, near.T, lower=True)).sum(axis=0)
         left_out[block] = (near @ weights - leverage * targets[block]) / (1 - leverage)
-    return Student(words, centre, landmarks, weights), left_out
+    return Student(words, centre, landmarks, weights, scales), left_out
 
 
 def _narrowed(words: WordVectors, texts: Sequence[str]) -> WordVectors:
-    """Keep the directions in which these pages differ most, scaled to the kernel's width."""
-    pages = np.array([words.pool(text) for text in texts], np.float64)
+    """Keep the directions in which these pages differ most."""
+    width = words.vectors.shape[1]
+    pages = np.array([words.features(text)[:width] for text in texts], np.float64)
     pages -= pages.mean(axis=0)
-    variances, directions = np.linalg.eigh(pages.T @ pages / len(pages))
-    # The floor keeps the vectors within fp16's range when all pages are alike.
-    scale = np.sqrt(_SHARPNESS / max(variances[-DIMENSIONS:].sum(), 1e-6))
-    projection = (scale * directions[:, -DIMENSIONS:]).astype(np.float32)
+    directions = np.linalg.eigh(pages.T @ pages)[1][:, -DIMENSIONS:].astype(np.float32)
     # Rounded now, so that the student that is saved is the one that was measured.
-    return WordVectors(words.tokenizer, (words.vectors @ projection).astype(np.float16))
+    return WordVectors(words.tokenizer, (words.vectors @ directions).astype(np.float16))
+
+
+def _tuned(pages: np.ndarray, targets: np.ndarray, width: int) -> tuple[np.ndarray, float]:
+    """The features' scales, and the ridge, under which a Gaussian process best explains `targets`.
+
+    Models differ: one goes by how a page starts, another by all of it and by its layout. So each
+    of these groups of features gets a weight of its own. `width` is that of a word vector.
+    """
+    from scipy import linalg, optimize
+
+    group = np.minimum(np.arange(pages.shape[1]) // width, len(_MEANS))
+    is_layout = group == len(_MEANS)
+    # Each group starts with a variance of 1 in all. The layout's features have unlike units.
+    variances = pages.var(axis=0) + 1e-6
+    whole = np.bincount(group, variances)[group]
+    scales = np.where(is_layout, variances * is_layout.sum(), whole) ** -0.5
+    parts = [(pages * scales)[:, group == one] for one in np.unique(group)]
+    distances = np.array([_distances(part, part) for part in parts])
+
+    def loss(logarithms: np.ndarray) -> tuple[float, np.ndarray]:
+        """The negative log likelihood of a page, and its gradient."""
+        *weights, ridge = values = np.exp(logarithms)
+        kernel = np.exp(-np.tensordot(weights, distances, 1))
+        covariance = kernel + ridge * np.eye(len(pages))
+        inverse = linalg.inv(covariance, assume_a="pos")
+        fitted = inverse @ targets
+        spread = targets @ fitted / len(pages) + 1e-9
+        slopes = (inverse - np.outer(fitted, fitted) / spread) / len(pages)
+        gradient = np.append(-np.tensordot(distances, slopes * kernel), slopes.trace())
+        volume = 2 * np.log(linalg.cholesky(covariance).diagonal()).mean()
+        return np.log(spread) + volume, gradient * values
+
+    # The least ridge keeps copies of a page, which predict each other, from ruling the fit.
+    bounds = np.log([(1e-4, 2)] * len(parts) + [(0.1, 2)])
+    first = np.log([0.1] * len(parts) + [0.2])
+    best = np.exp(optimize.minimize(loss, first, jac=True, bounds=bounds, tol=1e-4).x)
+    return (scales * np.sqrt(best[group])).astype(np.float32), float(best[-1])
 
 
 def _nearness(pages: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    a, b = pages.astype(np.float64), landmarks.astype(np.float64)
-    return np.exp(2 * a @ b.T - np.square(a).sum(axis=1)[:, None] - np.square(b).sum(axis=1))
+    return np.exp(-_distances(pages, landmarks))
+
+
+def _distances(pages: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Squared, from each page to each of the others."""
+    a, b = pages.astype(np.float64), others.astype(np.float64)
+    return np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T

@@ -1,6 +1,7 @@
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tokenizers import ByteLevelBPETokenizer
 from edusieve.models.errors import EdusieveError
 from edusieve.models.keep import Keep
 from edusieve.models.prefilter import prefilter_training, student
-from edusieve.models.prefilter.prefilter import SETTINGS, WEIGHTS, Prefilter
+from edusieve.models.prefilter.prefilter import FORMAT, SETTINGS, WEIGHTS, Prefilter
 from edusieve.models.prefilter.prefilter_training import TooFewKeptError, train_prefilter
 from edusieve.models.prefilter.student import WordVectors
 from tests.support import WORDS, texts, tokenizer
@@ -45,6 +46,22 @@ def test_it_skips_many_new_pages_and_says_how_many(prefilter):
     assert through[Keep()(scores)].mean() >= 0.95
     assert through.mean() < 0.75
     assert prefilter.share == pytest.approx(through.mean(), abs=0.05)
+
+
+def test_it_learns_from_the_layout_when_the_words_say_nothing(words):
+    pages, is_loud = texts(600), np.random.default_rng(0).random(600) < 0.2
+    pages = np.where(is_loud, np.char.upper(pages), pages).tolist()
+    made = train_prefilter(words, pages, 4.0 * is_loud, Keep(), 0.9)
+    fresh = texts(1000, seed=1)
+    assert made.passes([page.upper() for page in fresh]).mean() >= 0.9
+    assert made.passes(fresh).mean() < 0.02
+
+
+def test_a_prefilter_of_format_1_is_saved_as_it_was_read():
+    """Outputs know their prefilter by the hash of these files."""
+    folder = Path(__file__).parents[2] / "stored/v1/prefilter"
+    files = {name: (folder / name).read_bytes() for name in (SETTINGS, WEIGHTS)}
+    assert Prefilter.load(files.get).files() == files
 
 
 def test_the_whole_recipe_keeps_its_promise(words):
@@ -158,7 +175,7 @@ def test_settings_saved_by_an_editor_are_the_same_prefilter(prefilter):
         ({SETTINGS: None}, "has no prefilter.json"),
         ({SETTINGS: b"{"}, "damaged"),
         ({SETTINGS: b"[]"}, "damaged"),
-        ({SETTINGS: json.dumps({"format": 2}).encode()}, "Upgrade"),
+        ({SETTINGS: json.dumps({"format": FORMAT + 1}).encode()}, "Upgrade"),
         ({WEIGHTS: None}, "student.safetensors is missing"),
         ({WEIGHTS: b"other"}, "student.safetensors is missing"),
     ],
