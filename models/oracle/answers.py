@@ -14,7 +14,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.prompts import Prompt
 
 FORMAT = 1
-# Older files name no model, only its digest. This was their default, and so is worth a try.
+# Older files hold only a digest of prompt and model. This was their default, so it may match.
 _FIRST_DEFAULT = "gpt-4o"
 _TABLES = f"""
 BEGIN IMMEDIATE;

@@ -58,7 +58,7 @@ class Chat:
         self.reply_tokens = endpoint.reply_tokens or max(REPLY_TOKENS, answers.highest_limit())
         self._most_tokens = endpoint.reply_tokens or REASONING_TOKENS
         if endpoint.is_openai and endpoint.model == Endpoint.model:
-            # It reasons first, and then takes no temperature. Of others, the server's errors tell.
+            # The default model reasons and takes no temperature. `_adapt` learns that of others.
             self._temperature, self.reply_tokens = openai.omit, self._most_tokens
 
     def __call__(self, message: str) -> Reply | None:
@@ -80,9 +80,9 @@ class Chat:
                     "Check --oracle-url, --oracle-timeout, and that the server is running."
                 ) from None
             except openai.APIStatusError as error:
-                # Under a rate limit, one call can lose every turn to the other threads.
-                lost_its_turns = error.status_code == 429 and self._http.answered > answered
-                if not lost_its_turns and not self._adapt(error.response, settings, limit):
+                # If other threads got through a rate limit meanwhile, this one was only unlucky.
+                was_unlucky = error.status_code == 429 and self._http.answered > answered
+                if not was_unlucky and not self._adapt(error.response, settings, limit):
                     return self._rejection(error.response)
 
     def close(self) -> None:
@@ -208,9 +208,9 @@ class _ChargingClient(httpx2.Client):
         super().__init__(limits=httpx2.Limits(max_connections=None))
         self.stopping = threading.Event()
         self._answers, self._budget = answers, budget
-        self.answered = 0
-        self._reached = False
-        self._not_before = 0.0
+        self.answered = 0  # successful calls, of all threads
+        self._reached = False  # whether the server has ever answered
+        self._not_before = 0.0  # when the server's last Retry-After ends
 
     def note_retry(self, event: Any) -> None:
         """One call's Retry-After holds back the other threads as well."""

@@ -11,12 +11,12 @@ from scipy.special import expit
 
 from edusieve.models.classifiers.head import Head, most_units
 
-# For embeddings scaled to unit variance in all. Heavy, because labels are few and noisy.
+# Ridge penalties, for embeddings whose variances sum to 1. Heavy, since labels are few and noisy.
 _PENALTY = 1.0
 _KERNEL_PENALTY = 0.3
-_SHARPNESS = 1.5
-_SHIFT = 2.0
-_LINEAR_SHARE = 0.3
+_SHARPNESS = 1.5  # of the Gaussian kernel
+_SHIFT = 2.0  # how far below zero its units' inputs are moved
+_LINEAR_SHARE = 0.3  # the scale of the linear model's unit beside them
 # A model looks surer on its own labels than it is, so the slope of its calibration is held back.
 # With fewer labels than this, that would put the cut far too low, so the penalty fades.
 _CHANCE_PENALTY, _ENOUGH_LABELS = 1.0, 400
@@ -77,13 +77,14 @@ class Learner:
         # Fitting pushed the labelled pages away from the boundary. New pages will not be.
         seen, unseen = margins[pages], self._unseen_margins(features, passes)
         margins[pages] = unseen
-        # So those margins mostly calibrate better, unless all the labels are toss-ups. A slope
-        # that is too flat finds PASS all over the pool, which is the worse mistake.
+        # Cross-validated margins mostly calibrate better, unless all the labels are toss-ups. Take
+        # the steeper line: one that is too flat finds PASS all over the pool, which is worse.
         chances = [_chance_of_pass(known, passes) for known in (seen, (seen + unseen) / 2)]
         chance = max(chances, key=lambda line: line.weight[0])
         return replace(model, bias=model.bias - _best_cut(margins, chance))
 
     def _unseen_margins(self, features: np.ndarray, passes: np.ndarray) -> np.ndarray:
+        """Each label's margin, from a model that was fitted without it."""
         margins, weights = np.zeros(len(passes)), class_weights(passes)
         for fold in range(_FOLDS):
             seen = np.arange(len(passes)) % _FOLDS != fold

@@ -1,1 +1,1 @@
-"""From labels to a classifier: embeddings, heads and metrics."""
+"""From labels to a classifier: training a head, and measuring it."""

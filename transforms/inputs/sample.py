@@ -145,9 +145,9 @@ def _cost(file: InputFile) -> float:
 def _thin(
     sizes: Sequence[float], costs: Sequence[float], budget: float, random: np.random.Generator
 ) -> dict[int, float]:
-    """As many items as the budget pays for, drawn by size, each with how many it stands for.
+    """By index, the items that the budget pays for, each with how many of its size it stands for.
 
-    They lie end to end, and one point falls in each equal stretch, so all of them are covered.
+    A stratified draw by size: the items lie end to end, and one point falls in each equal stretch.
     """
     if sum(costs) <= budget or len(sizes) <= _MIN_DRAWS or not sum(sizes):
         return dict.fromkeys(range(len(sizes)), 1.0)

@@ -37,7 +37,9 @@ class LabelSheet:
                     f"{source.file.url} has nothing in `{source.label_column}`. "
                     "Fill in PASS or FAIL, or name another --label-column."
                 )
-            labels |= {k: e for k, e in entries.items() if (e.passes, e.noted) != (None, None)}
+            for key, entry in entries.items():
+                if entry.passes is not None or entry.noted is not None:
+                    labels[key] = entry
         for key, entry in labels.items():
             # A label that was taken over before may since have been corrected in the sheet.
             if key not in self._entries or self._given.get(key) != entry.passes:

@@ -16,7 +16,7 @@ from edusieve.transforms.inputs.formats import InputFile
 _CELL_UNITS = 30_000
 _IN_A_DATE = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
 _IN_A_NUMBER = rf"[\W\d]|(e|t|[ap]m|({_IN_A_DATE})[a-z]*)(?![a-z])"
-# A formula; space that is lost or hides one; what would become a date, a rounded number or a truth.
+# Cells that a spreadsheet would run, trim, or turn into a date, a rounded number or a boolean.
 _AT_RISK = re.compile(
     rf"'*([\s=+\-@]|(?!(0|[1-9]\d{{0,10}})\Z)(?=\D{{0,40}}\d)({_IN_A_NUMBER})+\Z|(true|false)\Z)",
     re.IGNORECASE,

@@ -13,8 +13,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.models.inference import hardware
 from edusieve.models.keep import int_score
 from edusieve.models.training import metrics, training
-from edusieve.models.training.fit import fit_published
-from edusieve.models.training.training import assign_folds
+from edusieve.models.training.training import assign_folds, fit_published
 from tests.support import texts
 
 CPU = hardware.choose("cpu", "fp32")
