@@ -29,7 +29,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from edusieve.transforms.contamination.columns import Item
-from edusieve.transforms.contamination.index import plain
+from edusieve.transforms.contamination.words import plain
 from edusieve.transforms.stages.decontaminate import Decontaminate, Match
 
 # Its defaults, with each item's question as the query. It needs spaCy and xxhash<4.
@@ -109,7 +109,7 @@ def planted(stage: Decontaminate, pages: list[str], options: argparse.Namespace)
     rng, found = random.Random(options.seed), defaultdict(list)
     pages = [page for page in pages[:2000] if stage.search([page]) == [None]]
     for benchmark in stage.benchmarks:
-        print(benchmark.name, benchmark.indexed, benchmark.too_short, benchmark.too_common)
+        print(f"{benchmark.name}: {benchmark.counts}")
         items = list(benchmark.items())
         for change, apply in CHANGES.items():
             some = rng.sample(items, min(len(items), options.items))

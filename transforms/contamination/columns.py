@@ -12,12 +12,12 @@ Row = dict[str, list[str]]  # Nested columns have dotted names, and every value 
 # These are matched against a name in lower case, without its spaces, dashes and underscores.
 _QUESTIONS = (
     r"question(\.?(stem|text))?|problem|query",
-    r"prompt|inputs?|instruction|goal|ctx|sentence|premise",
+    r"prompt|inputs?|instruction|goal|ctx|sentence",
     r"text",
 )
 _CHOICES = (
     r"(question\.)?(choices|options|endings|mc1targets|targetscores|multiplechoicetargets)"
-    r"(\.(text|choices|[a-j]))?|(choice|option|ending|answer|sol|op|m?canswer)?[a-j]"
+    r"(\.(text|choices|[a-j]))?|(choice|option|ending|answer|sol|op)?[a-j]"
     r"|(choice|option|ending|answer|sol|distractor)\d|incorrectanswer(s|\d)"
 )
 _ANSWERS = (
@@ -82,6 +82,10 @@ class Columns:
                     "Add ,choices=COLUMN or, if there are none, ,choices="
                 )
         return cls(question, choices, answer, tuple(keys))
+
+    def __str__(self) -> str:
+        roles = {"question": self.question, "choices": self.choices, "answer": self.answer}
+        return ", ".join(f"{role}={'+'.join(names)}" for role, names in roles.items() if names)
 
     def item(self, row: Row) -> Item:
         choices, answers, keys = _texts(row, self.choices), [], dict(self.keys)

@@ -1,22 +1,29 @@
 """Whether a stretch of a page holds an item.
 
-A word weighs its letters, since long words are rare ones. The weight of the item's words that the
-page has, in their order, is the evidence. A question needs much of it alone, and less with its
-answer behind it.
+The evidence is the weight of the item's words that the page has, in their order. A question needs
+much of it alone, and less with its answer.
 """
 
 from collections import Counter
+from collections.abc import Container
 from difflib import SequenceMatcher
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
-# The evidence that is needed. An English word weighs about 5.5.
+import numpy as np
+
+from edusieve.transforms.contamination.words import Texts
+
+# The evidence that a question needs. An English word weighs about 5.5.
 ALONE, ANSWERED = 72, 32
-COMMON_EVIDENCE = 16  # the most that the words which many items share can give together
+STOCK = 48  # with its answer, if it is all template, or the page has it as the start of a sentence
+COMMON_EVIDENCE = 24  # the most that the words which many items share can give together
 _EDIT = 10  # what each missing word of the question takes away
-_MOST_OF = 0.7  # of a question or an answer
+_MOST_OF = 0.7  # of a question, of an answer, or of the choices
 _REACH = 40  # words from a question to its answer, beside those of the choices
 _END = 4  # words
+
+Found = dict[int, int]  # For each word of a part that the page has, its place there.
 
 
 class Part(NamedTuple):
@@ -26,91 +33,103 @@ class Part(NamedTuple):
     weights: list[int]
     common: list[bool]
 
+    @property
+    def own(self) -> list[int]:
+        return [offset for offset, common in enumerate(self.common) if not common]
+
+    def share(self, found: Container[int], among: list[int] | None = None) -> float:
+        """By weight: of the words `among`, or of its own, or of all where it has none."""
+        offsets = among or self.own or range(len(self.words))
+        whole = sum(self.weights[offset] for offset in offsets)
+        return sum(self.weights[offset] for offset in offsets if offset in found) / whole
+
+    def may_be_in(self, stretch: list[int]) -> bool:
+        """A quick look, in any order, before the slow one."""
+        present = set(stretch)
+        return self.share({at for at, word in enumerate(self.words) if word in present}) >= 0.5
+
+    def align(self, page: list[int], start: int, stop: int) -> Found:
+        """One or two words that match far from any others do so by chance, and are left out."""
+        if not self.may_be_in(stretch := page[start:stop]):
+            return {}
+        runs = SequenceMatcher(None, self.words, stretch, autojunk=False).get_matching_blocks()[:-1]
+        sure = {run for run in runs if run.size >= min(3, len(self.words))}
+        for one, following in pairwise(runs):
+            if max(following.a - one.a, following.b - one.b) - one.size <= 2:
+                sure |= {one, following}
+        return {run.a + step: start + run.b + step for run in sure for step in range(run.size)}
+
 
 class Finding(NamedTuple):
     score: float
-    start: int  # in words
-    stop: int
+    first: int  # word of the passage
+    last: int
 
 
-Found = dict[int, int]  # For each word of a part that the page has, its place there.
+class Sought(NamedTuple):
+    question: Part
+    answers: list[Part]
+    wrong: list[Part]
+
+    def find(self, texts: Texts, start: int, stop: int) -> Finding | None:
+        """The best passage among some of the words."""
+        page = texts.words[start:stop].tolist()
+        if not self.question.may_be_in(page):
+            return None
+        length, findings = len(self.question.words), []
+        # Each word of the question that the page has votes for the place where it would start.
+        offsets = {word: offset for offset, word in enumerate(self.question.words)}
+        votes = Counter(at - offsets[word] for at, word in enumerate(page) if word in offsets)
+        slack, likeliest = 3 + length // 4, votes.most_common(6)
+        for place in (place for place, count in likeliest if 2 * count >= likeliest[0][1]):
+            asked = self.question.align(page, max(0, place - slack), place + length + slack)
+            if self.question.share(asked) >= 0.5:
+                findings.append(
+                    self._weigh(page, asked, texts.runs_on(start + max(asked.values())))
+                )
+        best = max(filter(None, findings), default=None)
+        return best and Finding(best.score, start + best.first, start + best.last)
+
+    def _weigh(self, page: list[int], asked: Found, runs_on: bool) -> Finding | None:
+        question, end = self.question, max(asked.values()) + 1
+        answered = self._answers(page, end)
+        # By place, so that a word counts once though several answers have it.
+        own: dict[int, int] = {}
+        common: dict[int, int] = {}
+        for part, found in [(question, asked), *answered]:
+            for offset, place in found.items():
+                (common if part.common[offset] else own)[place] = part.weights[offset]
+        evidence = sum(own.values()) + min(sum(common.values()), COMMON_EVIDENCE)
+        evidence -= _EDIT * len(set(question.own) - asked.keys())
+        is_stock = runs_on or not question.own
+        if evidence < (ALONE if not answered else STOCK if is_stock else ANSWERED):
+            return None
+
+        # A page with only a passage that the question quotes lacks one of the question's ends.
+        # With an answer, a missing template does not matter, and with a long one no end does.
+        words = question.own if answered else list(range(len(question.words)))
+        has_ends = all(question.share(asked, some) > 0.35 for some in (words[:_END], words[-_END:]))
+        has_long_answer = sum(weight for place, weight in own.items() if place >= end) >= ANSWERED
+        score = question.share(asked)
+        if not (has_long_answer or (has_ends and score >= _MOST_OF)):
+            return None
+        if self.answers or self.wrong:
+            best = max((part.share(found) for part, found in answered), default=0)
+            score = 0.75 * score + 0.25 * best
+        return Finding(round(score, 3), min(asked.values()), max(own | common))
+
+    def _answers(self, page: list[int], start: int) -> list[tuple[Part, Found]]:
+        """Those that follow the question, if they are a right one or most of the choices."""
+        stop = start + min(_REACH, 3 * len(self.question.words))
+        stop += sum(len(one.words) + 2 for one in self.wrong)
+        parts = self.answers + self.wrong
+        aligned = [(one, one.align(page, start, stop + 2 * len(one.words))) for one in parts]
+        present = [part.share(found) >= _MOST_OF for part, found in aligned]
+        if any(present[: len(self.answers)]) or sum(present) >= max(2, _MOST_OF * len(self.wrong)):
+            return list(compress(aligned, present))
+        return []
 
 
-def judge(
-    page: list[int], question: Part, answers: list[Part], wrong: list[Part]
-) -> Finding | None:
-    offsets = {word: offset for offset, word in enumerate(question.words)}
-    # Each word of the question that the page has votes for the place where it would start.
-    votes = Counter(place - offsets[word] for place, word in enumerate(page) if word in offsets)
-    slack, findings = 3 + len(question.words) // 4, []
-    for start, count in votes.most_common(6):
-        if 2 * count >= max(votes.values()):
-            found = _align(question, page, start - slack, start + len(question.words) + slack)
-            if _share(question, found) >= 0.5:
-                findings.append(_weigh(page, question, found, answers, wrong))
-    return max(filter(None, findings), default=None)
-
-
-def reach(words: int) -> int:
-    """How far apart, on a page, the words of an item of this length can lie."""
+def reach(words: np.ndarray) -> np.ndarray:
+    """How far apart, on a page, the words of items of these lengths can lie."""
     return 2 * words + _REACH
-
-
-def _weigh(
-    page: list[int], question: Part, asked: Found, answers: list[Part], wrong: list[Part]
-) -> Finding | None:
-    end, options = max(asked.values()) + 1, answers + wrong
-    between = min(_REACH, 3 * len(question.words)) + sum(len(one.words) + 2 for one in wrong)
-    found = [_align(one, page, end, end + between + 2 * len(one.words)) for one in options]
-    shares = list(map(_share, options, found))
-    present = [share >= _MOST_OF for share in shares]
-    answered = any(present[: len(answers)]) or sum(present) >= max(2, _MOST_OF * len(wrong))
-
-    # By place, so that a word counts once though several answers have it.
-    own: dict[int, int] = {}
-    common: dict[int, int] = {}
-    counted = [
-        pair
-        for pair, there in zip(zip(options, found, strict=True), present, strict=True)
-        if there and answered
-    ]
-    for part, places in [(question, asked), *counted]:
-        for offset, place in places.items():
-            (common if part.common[offset] else own)[place] = part.weights[offset]
-    edits = sum(not (shared or offset in asked) for offset, shared in enumerate(question.common))
-    evidence = sum(own.values()) + min(sum(common.values()), COMMON_EVIDENCE) - _EDIT * edits
-    behind = sum(weight for place, weight in own.items() if place >= end)
-
-    # A page with only a passage that the question quotes lacks one of the question's ends.
-    # Beside the answer, a missing template does not matter, and beside a long one neither do ends.
-    offsets = [at for at, shared in enumerate(question.common) if not (shared and answered)]
-    ends = [offsets[:_END], offsets[-_END:]]
-    whole = all(_share(question, asked, among) > 0.35 for among in ends)
-    whole &= _share(question, asked) >= _MOST_OF
-    if evidence < (ANSWERED if answered else ALONE) or not (whole or behind >= ANSWERED):
-        return None
-    score = _share(question, asked)
-    if options:
-        score = 0.75 * score + 0.25 * answered * max(shares)
-    return Finding(round(score, 3), min(asked.values()), max(own | common) + 1)
-
-
-def _align(part: Part, page: list[int], start: int, stop: int) -> Found:
-    """One or two words that match far from any others do so by chance, and are left out."""
-    stretch = page[(start := max(start, 0)) : max(stop, 0)]
-    if 3 * sum(map(set(stretch).__contains__, part.words)) < len(part.words):
-        return {}
-    runs = SequenceMatcher(None, part.words, stretch, autojunk=False).get_matching_blocks()[:-1]
-    sure = {run for run in runs if run.size >= min(3, len(part.words))}
-    for one, following in pairwise(runs):
-        if max(following.a - one.a, following.b - one.b) - one.size <= 2:
-            sure |= {one, following}
-    return {run.a + step: start + run.b + step for run in sure for step in range(run.size)}
-
-
-def _share(part: Part, found: Found, among: list[int] | None = None) -> float:
-    """By weight: of the words `among`, or of the part's own, or of all where it has none."""
-    own = [offset for offset, shared in enumerate(part.common) if not shared]
-    offsets = among or own or range(len(part.words))
-    weight = sum(part.weights[offset] for offset in offsets)
-    return sum(part.weights[offset] for offset in offsets if offset in found) / weight

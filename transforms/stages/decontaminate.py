@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.parallel import batched
-from edusieve.transforms.contamination import index
 from edusieve.transforms.contamination.benchmark import Benchmark
+from edusieve.transforms.contamination.words import CHARACTERS_AT_ONCE, Texts, plain
 from edusieve.transforms.engine.batch import INTERNAL, Batch, Pages
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.engine.statistics import Statistics
@@ -60,10 +60,7 @@ class Decontaminate(Stage):
                 raise EdusieveError(
                     f"Two benchmarks are named {one.name}. Add ,name=NAME after the path of each."
                 )
-            log.info(
-                f"Benchmark {one.name}: took {one.taken}. Looking for {one.indexed:,} items; "
-                f"{one.too_short:,} more are too short and {one.too_common:,} too common."
-            )
+            log.info("Benchmark %s: took %s. %s.", one.name, one.columns, one.counts)
         return cls(tuple(named[name] for name in sorted(named)))
 
     @property
@@ -83,18 +80,13 @@ class Decontaminate(Stage):
     def search(self, texts: Sequence[str]) -> list[Match | None]:
         """For each text, the item with the highest score. Of equals it takes the longest."""
         best: list[Match | None] = [None] * len(texts)
-        for pieces in batched(_pieces(texts), len(texts), index.CHARACTERS_AT_ONCE):
-            words = index.words_of([text for _, _, text in pieces])
-            anchors = index.anchors_of(words)
+        for pieces in batched(_pieces(texts), len(texts), CHARACTERS_AT_ONCE):
+            words = Texts([text for _, _, text in pieces])
             for benchmark in self.benchmarks:
-                for row, found in _index(benchmark).search(words, anchors):
-                    page, offset, _ = pieces[words.owners[found.start]]
-                    last = found.stop - 1
-                    start, stop = (
-                        words.starts[found.start],
-                        words.starts[last] + words.lengths[last],
-                    )
-                    match = Match(benchmark.name, row, found.score, offset + start, offset + stop)
+                for row, (score, first, last) in _index(benchmark).search(words):
+                    page, offset, _ = pieces[words.owners[first]]
+                    start, stop = offset + int(words.starts[first]), offset + int(words.stops[last])
+                    match = Match(benchmark.name, row, score, start, stop)
                     best[page] = min(best[page] or match, match, key=_rank)
         return best
 
@@ -107,7 +99,7 @@ class Decontaminate(Stage):
         names, items, scores, starts, stops = columns
         passages = [""] * len(names)
         for row in rows:
-            passages[row] = index.plain(batch.texts[row] or "")[starts[row] : stops[row]]
+            passages[row] = plain(batch.texts[row] or "")[starts[row] : stops[row]]
         for name, pages in Counter(names[row] for row in rows).items():
             statistics.counts[CONTAMINATED][name] += pages
             statistics.offer(
@@ -125,10 +117,8 @@ class Decontaminate(Stage):
             {
                 "name": one.name,
                 "digest": one.digest,
-                "columns": one.taken,
-                "indexed": one.indexed,
-                "too_short": one.too_short,
-                "too_common": one.too_common,
+                "columns": str(one.columns),
+                **one.counts._asdict(),
                 "pages": statistics.counts[CONTAMINATED][one.name],
             }
             for one in self.benchmarks
@@ -162,7 +152,7 @@ def _rank(match: Match) -> tuple[float, int, Match]:
 
 def _pieces(texts: Sequence[str]) -> Iterator[tuple[tuple[int, int, str], int]]:
     """Each with its page and its place there, and then its size."""
-    for page, text in enumerate(map(index.plain, texts)):
+    for page, text in enumerate(map(plain, texts)):
         for start in range(0, max(1, len(text) - _OVERLAP), _PIECE - _OVERLAP):
             piece = text[start : start + _PIECE]
             yield (page, start, piece), len(piece)

@@ -73,7 +73,7 @@ def _batches(texts: Sequence[str]) -> Iterator[list[int]]:
 
 def _shingles(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """A hash of each run of five words, and the text that it is from."""
-    words, owners, _, _ = hash_words(texts)
+    words, owners, *_ = hash_words(texts)
     long_enough = np.bincount(owners[words != NUMBER], minlength=len(texts)) >= FEWEST_WORDS
     count = max(len(words) - SHINGLE_WORDS + 1, 0)
     shingles = np.zeros(count, np.uint64)

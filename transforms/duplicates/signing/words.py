@@ -34,6 +34,7 @@ class Words(NamedTuple):
     owners: np.ndarray  # the text that each is from
     starts: np.ndarray  # where it starts in that text
     lengths: np.ndarray  # in letters
+    initials: np.ndarray
 
 
 def hash_words(texts: Sequence[str], *, numbers_alike: bool = True) -> Words:
@@ -56,7 +57,7 @@ def hash_words(texts: Sequence[str], *, numbers_alike: bool = True) -> Words:
     text_starts, starts = np.cumsum([1, *(len(text) + 1 for text in texts)]), places[firsts]
     owners = np.searchsorted(text_starts[1:], starts, side="right")
     hashes = mix(np.add.reduceat(weighted, firsts))
-    return Words(hashes, owners, starts - text_starts[owners], lengths)
+    return Words(hashes, owners, starts - text_starts[owners], lengths, letters.take(starts))
 
 
 def _shorten_numbers(letters: np.ndarray, kinds: np.ndarray) -> None:
