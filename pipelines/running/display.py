@@ -43,6 +43,8 @@ def summary(output: Output, manifest: dict[str, Any]) -> int:
     else:
         work = f"Scored {last['scored']:,} pages and reused {last['reused']:,}"
     print(f"{work} in {last['seconds']} s.")
+    if last["removed"]:
+        print(f"Removed {last['removed']:,} blocked pages from the shards.")
     if rate := last.get("pages_per_second"):
         print(f"Steady rate, without start-up: {rate:,.1f} pages scored a second.")
     if not (last.get("score_only") or manifest["settings"].get("part")):
@@ -55,6 +57,8 @@ def summary(output: Output, manifest: dict[str, Any]) -> int:
             _show_ranges(manifest.get("score_ranges", {}))
         if manifest.get("prefilter"):
             _show_recall(manifest["prefilter"])
+        elif manifest["settings"].get("recall"):
+            print("This is a trial, or too few pages pass for --recall to gain: all were scored.")
         _show_changes(manifest)
         print(f"Shards: {output / 'data'}\nReport: {output / 'report.html'}")
     if last["verified"] is not None:
