@@ -38,6 +38,7 @@ import json, sys, tempfile, time
 from datatrove.data import Document
 from datatrove.pipeline.decont import NGramsDecontFilter, NGramsDecontIndexer
 given = json.load(sys.stdin)
+NGramsDecontIndexer._requires_dependencies = []  # lighteval only fetches the benchmarks.
 indexer, ours = NGramsDecontIndexer(tempfile.mkdtemp()), NGramsDecontFilter(tempfile.mkdtemp())
 ours._index_hashes = {
     one: "all" for query, label in given["items"] for one in indexer.compute_hashes(label, query)

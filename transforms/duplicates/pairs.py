@@ -1,7 +1,9 @@
 """A few dropped pages beside their survivors, for the report."""
 
+import re
 from contextlib import suppress
-from itertools import zip_longest
+from difflib import SequenceMatcher
+from itertools import accumulate
 from typing import Any
 
 from edusieve.transforms.duplicates.matching.findings import PAIRS, Match
@@ -10,7 +12,8 @@ from edusieve.transforms.inputs import formats, schemas
 from edusieve.transforms.state.entries import Entry, Status
 from edusieve.transforms.state.ledger import Ledger
 
-_BEFORE, _CHARACTERS = 150, 450
+_SHOWN = 10_000  # characters of each page
+_WORD = re.compile(r"\w{1,20}\s*|\S\s*|\s+")
 
 
 def quote(
@@ -25,26 +28,43 @@ def quote(
             continue
         ours, theirs = files[match["file"]], files[match["matched_file"]]
         with suppress(*FILE_ERRORS):  # Scoring reports it.
-            text = other = _read(ours, match["row"], text_column)
-            if not match["exact"]:
-                other = _read(theirs, match["matched_row"], text_column)
-            pairs.append(match | {"keys": [ours.key, theirs.key], "texts": _excerpts(text, other)})
+            text, url = _read(ours, match["row"], text_column)
+            other, other_url = _read(theirs, match["matched_row"], text_column)
+            pairs.append(
+                match
+                | {
+                    "keys": [ours.key, theirs.key],
+                    "urls": [url, other_url],
+                    "characters": [len(text), len(other)],
+                    "texts": _compared(text, other),
+                }
+            )
     keys, shown = {entry.key for entry in held}, {pair["keys"][0] for pair in pairs}
     pairs += [one for one in earlier if set(one["keys"]) <= keys and one["keys"][0] not in shown]
     return pairs[:PAIRS]
 
 
-def _read(entry: Entry, row: int, text_column: str) -> str:
-    types = schemas.decode(entry.columns)
-    [table] = formats.read(entry.file, start=row, stop=row + 1, columns=[text_column], types=types)
+def _read(entry: Entry, row: int, text_column: str) -> tuple[str, str | None]:
+    """A page's text and its URL."""
+    columns, types = [text_column, "url"], schemas.decode(entry.columns)
+    [table] = formats.read(entry.file, start=row, stop=row + 1, columns=columns, types=types)
     [text] = formats.texts(entry.file, table, text_column)
-    return text or ""
+    return text or "", schemas.as_text(table["url"])[0].as_py()
 
 
-def _excerpts(ours: str, theirs: str) -> list[list[str]]:
-    """Each text up to where they first differ, and from there on."""
-    differences = (place for place, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b)
-    same = next(differences, 0)
-    start = max(same - _BEFORE, 0)
-    before, stop = "..." * bool(start) + ours[start:same], start + _CHARACTERS
-    return [[before, text[same:stop] + "..." * (len(text) > stop)] for text in (ours, theirs)]
+def _compared(ours: str, theirs: str) -> list[list[str]]:
+    """The start of each text, in pieces that are by turns the same in both and different."""
+    # More is compared than is shown, or what one text has later would look missing from it.
+    words = [_WORD.findall(text[: 2 * _SHOWN]) for text in (ours, theirs)]
+    runs = SequenceMatcher(None, words[0], words[1]).get_opcodes()
+    if runs and runs[0][0] != "equal":
+        runs.insert(0, ("equal", 0, 0, 0, 0))
+    return [
+        _start_of(["".join(words[0][start:stop]) for _, start, stop, _, _ in runs]),
+        _start_of(["".join(words[1][start:stop]) for _, _, _, start, stop in runs]),
+    ]
+
+
+def _start_of(pieces: list[str]) -> list[str]:
+    starts = accumulate(map(len, pieces), initial=0)
+    return [one[: _SHOWN - at] for one, at in zip(pieces, starts, strict=False) if at < _SHOWN]

@@ -37,8 +37,8 @@ def test_copies_go_after_where_and_before_the_model_and_are_explained(space):
     report = (space.output / "report.html").read_text()
     by_dump = report.split('id="duplicates-by-dump"')[1].split("</table>")[0]
     assert "25.0%" in by_dump and "50.0%" in by_dump
-    assert f"{near.split()[-2]} &lt;b&gt;" in report
-    assert report.count("</span><mark>") == 2  # Where the one near copy differs, on each side.
+    assert f"<mark>{near.split()[-2]} &lt;b&gt;</mark>" in report
+    assert f"<mark>{B.split()[-1]}</mark>" in report
     assert not list(space.output.glob("_state/current/*-matching/*"))
     # The output can be the input of another command.
     assert len(listing.list_inputs([str(space.output)])) == len(space.shards())

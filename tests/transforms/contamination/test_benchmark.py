@@ -25,22 +25,45 @@ LABELLED = [{"text": text, "label": label} for text, label in zip(CHOICES, "ABC"
 LAYOUTS = {
     "index": ({"question": Q, "choices": CHOICES, "answer": 2, "subject": "x"}, CHOSEN),
     "letter": ({"Question": Q, "A": "Iron", "B": "Tin", "C": RIGHT, "Answer": "(C)"}, CHOSEN),
-    "from 1": ({"sentence": Q, "option1": "Iron", "option2": "Tin", "option3": RIGHT, "answer": "3"}, CHOSEN),
-    "labels": ({"question": Q, "choices": {"text": CHOICES, "label": ["7", "8", "9"]}, "answerKey": "9"}, CHOSEN),
+    "from 1": (
+        {"sentence": Q, "option1": "Iron", "option2": "Tin", "option3": RIGHT, "answer": "3"},
+        CHOSEN,
+    ),
+    "labels": (
+        {"question": Q, "choices": {"text": CHOICES, "label": ["7", "8", "9"]}, "answerKey": "9"},
+        CHOSEN,
+    ),
     "stem": ({"question": {"stem": Q, "choices": LABELLED}, "answerKey": "C"}, CHOSEN),
     "marks": ({"question": Q, "mc1_targets": {"choices": CHOICES, "labels": [0, 0, 1]}}, CHOSEN),
     "scores": ({"input": Q, "target_scores": {"Iron": 0, "Tin": 0.0, RIGHT: 1.0}}, CHOSEN),
-    "by letter": ({"question": Q, "options": dict(zip("ABC", CHOICES, strict=True)), "answer": RIGHT, "answer_idx": "C"}, CHOSEN),
+    "by letter": (
+        {
+            "question": Q,
+            "options": dict(zip("ABC", CHOICES, strict=True)),
+            "answer": RIGHT,
+            "answer_idx": "C",
+        },
+        CHOSEN,
+    ),
     "endings": ({"ctx": Q, "ctx_a": "x", "endings": CHOICES, "label": "2"}, CHOSEN),
-    "distractors": ({"question": Q, "distractor1": "Iron", "distractor2": "Tin", "correct_answer": RIGHT}, CHOSEN),
+    "distractors": (
+        {"question": Q, "distractor1": "Iron", "distractor2": "Tin", "correct_answer": RIGHT},
+        CHOSEN,
+    ),
     "semicolons": ({"Question": Q, "Best Answer": RIGHT, "Incorrect Answers": "Iron; Tin"}, CHOSEN),
     "hidden key": ({"question": Q, "choices": CHOICES, "label": -1}, Item(Q, [], CHOICES)),
     "code": ({"task_id": "x/1", "prompt": Q, "canonical_solution": RIGHT, "test": "x"}, OPEN),
-    "spans": ({"question": Q, "context": "x", "answers": {"text": [RIGHT] * 2, "answer_start": [1, 1]}}, OPEN),
+    "spans": (
+        {"question": Q, "context": "x", "answers": {"text": [RIGHT] * 2, "answer_start": [1, 1]}},
+        OPEN,
+    ),
     "list": ({"question": Q, "answer": [RIGHT, "Ga"]}, ALIASES),
-    "aliases": ({"question": Q, "answer": {"value": "Ga", "aliases": [RIGHT], "type": "x"}}, ALIASES),
+    "aliases": (
+        {"question": Q, "answer": {"value": "Ga", "aliases": [RIGHT], "type": "x"}},
+        ALIASES,
+    ),
     "number": ({"problem": Q, "answer": 31.0}, Item(Q, ["31"], [])),
-}  # fmt: skip
+}
 ROW = LAYOUTS["index"][0]
 
 

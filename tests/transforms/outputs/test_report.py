@@ -16,13 +16,23 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from edusieve.models.classifiers import loading
-from edusieve.pipelines import curate
+from edusieve.pipelines import curate, prepare, sieve
+from edusieve.transforms.outputs.render import render
+from tests.crawls import articles, save_warc
 from tests.curating import ROOT, Workspace
+from tests.loopback import ChatServer
 from tests.models.classifiers.test_fasttext import train
 from tests.support import fineweb, save, texts
+from tests.transforms.duplicates.corpus import edited
+from tests.transforms.duplicates.corpus import page as article
 
 HOSTILE = "</p><img src=x onerror=document.title=1><script>document.title=2</script>{{7*7}}"
 LONG_URL = "https://WWW.big.example:8080/" + "deep/" * 60
+CLIPPED = (
+    "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.innerText)"
+)
+IN_BILLIONS = r"""all => all.filter(cell => /^[\d,]+$/.test(cell.innerText))
+    .forEach(cell => cell.innerText = "25,000,000,000")"""
 V1 = ROOT / "tests/stored/v1"
 
 
@@ -64,6 +74,18 @@ def ensemble(tmp_path_factory, model):
         space.run(*models, *rules, "--top=33%", "--by=nullif(token_count % 3, 0)", "--per=language")
         == 0
     )
+    return space
+
+
+@pytest.fixture(scope="module")
+def copies(tmp_path_factory, model):
+    """A near copy with three differences, and an exact copy that is too long to be shown whole."""
+    space = Workspace(tmp_path_factory.mktemp("copies"), model)
+    first, long = article("a", 600), article("b", 4000)
+    space.pages = [first, f"{HOSTILE} {edited(first, [200, 400])}", long, long]
+    urls = [f"{LONG_URL}{row}" for row in range(4)]
+    save(fineweb(4, text=space.pages, url=urls), space.input / "a.parquet")
+    assert space.run("--dedup=near", "--threshold=0") == 0
     return space
 
 
@@ -142,16 +164,16 @@ def test_the_report_covers_the_whole_output(made, page):
 def test_examples_are_whole_distinct_and_expand(page):
     shown = page.locator("article p").all_inner_texts()
     assert len(set(shown)) == len(shown) > 10
-    for article in page.locator("article").all():
-        verdict, score = article.locator("header").inner_text().split()[:2]
+    for one in page.locator("article").all():
+        verdict, score = one.locator("header").inner_text().split()[:2]
         assert verdict == ("Kept" if float(score) > 2.5 else "Dropped")
     sources = page.locator("article bdi").all_inner_texts()
     assert LONG_URL in sources and any(source.startswith("<urn:2:") for source in sources)
-    article = page.locator("article", has_text="First line").last
-    assert article.locator("p").inner_text().startswith("First line\nSecond line")
-    folded = article.bounding_box()["height"]
-    article.locator("summary").click()
-    assert article.bounding_box()["height"] > folded
+    one = page.locator("article", has_text="First line").last
+    assert one.locator("p").inner_text().startswith("First line\nSecond line")
+    folded = one.bounding_box()["height"]
+    one.locator("summary").click()
+    assert one.bounding_box()["height"] > folded
 
 
 def test_choosing_a_row_shows_its_command(page):
@@ -170,6 +192,56 @@ def test_pages_and_rules_stay_text_and_fit_the_screen(browser, page, ensemble):
         for width in (360, 1280):
             tab.set_viewport_size({"width": width, "height": 800})
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_both_pages_of_a_pair_can_be_read_with_every_difference_marked(browser, copies):
+    near, exact = opened(browser, copies).locator(".pair").all()
+    assert near.locator("header b").all_inner_texts() == [f"{LONG_URL}0", f"{LONG_URL}1"]
+    survivor, dropped = near.locator("article p").all()
+    for side, page, start in ((survivor, copies.pages[0], ""), (dropped, copies.pages[1], HOSTILE)):
+        words = page.removeprefix(HOSTILE).split()
+        marked = [text.strip() for text in side.locator("mark").all_inner_texts()]
+        assert marked == [start, words[200], words[400]]
+    assert len(survivor.inner_text()) < len(copies.pages[0]) / 2
+    for pair in (near, exact):
+        pair.get_by_label("Unfold both pages").check()
+    assert near.locator("article p").all_inner_texts() == copies.pages[:2]
+    assert exact.locator("article p").all_inner_texts() == [copies.pages[2][:10_000]] * 2
+    assert f"the first 10,000 of its {len(copies.pages[2]):,} characters" in exact.inner_text()
+    assert exact.locator("mark").count() == 0
+
+
+def test_no_table_of_any_report_is_clipped_on_a_phone(
+    browser, made, ensemble, copies, encoder, tmp_path_factory
+):
+    crawl, learned = (Workspace(tmp_path_factory.mktemp(name), None) for name in ("crawl", "sieve"))
+    save_warc(crawl.input / "a.warc.gz", articles(6))
+    assert prepare.main([f"--input={crawl.input}", f"--output={crawl.output}"]) == 0
+    save(fineweb(300), learned.input / "a.parquet")
+    (prompt := learned.folder / "prompt.txt").write_text("Keep pages about the heart.")
+    with ChatServer(lambda page: "PASS" if "heart" in page else "FAIL") as server:
+        flags = [f"--input={learned.input}", f"--output={learned.output}", f"--prompt={prompt}"]
+        flags += [f"--encoder={encoder}", f"--oracle-url={server.url}", "--budget=60"]
+        assert sieve.main(flags) == 0
+    counts = dict.fromkeys(["indexed", "too_short", "too_common", "pages"], 1)
+    benchmarks = {"contamination": [{"name": "W" * 99, "columns": "question=q", **counts}]}
+    section = render("contamination.html", {"manifest": benchmarks, "contaminated": []}).decode()
+
+    seen = set()
+    for space in (made, ensemble, copies, crawl, learned):
+        tab = opened(browser, space)
+        tab.set_viewport_size({"width": 375, "height": 800})
+        tab.evaluate("html => document.body.insertAdjacentHTML('beforeend', html)", section)
+        tab.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
+        for _ in ("as it is", "with the figures of a whole crawl"):
+            assert tab.locator(".scroll, td, th").evaluate_all(CLIPPED) == []
+            assert tab.evaluate("document.documentElement.scrollWidth") <= 375
+            tab.locator("td:not(:first-child)").evaluate_all(IN_BILLIONS)
+        seen |= set(tab.locator("table").evaluate_all("all => all.map(table => table.id)"))
+    templates = (ROOT / "transforms/outputs/templates").glob("*.html.jinja")
+    assert seen >= {
+        id for one in templates for id in re.findall('<table id="(.*?)"', one.read_text())
+    }
 
 
 def test_commands_hold_after_several_runs_and_a_relative_exclude(made, follow):

@@ -74,11 +74,11 @@ def top(groups: Iterable[Group]) -> list[Group]:
 
 
 def examples(plan: Plan, matches: pa.Table) -> list[Match]:
-    """Matches whose two texts are both in the files that this run reads anyway."""
+    """Matches whose two pages are both in the files that this run reads anyway."""
     fresh = {span.source.url for spans in plan.parts for span in spans if span.source.fresh}
     urls = pa.array(fresh, pa.string())
     matches = matches.filter(pc.is_in(matches["file"], urls))
-    matches = matches.filter(pc.or_(matches["exact"], pc.is_in(matches["matched_file"], urls)))
+    matches = matches.filter(pc.is_in(matches["matched_file"], urls))
     order = pc.sort_indices(matches, [(name, "ascending") for name in _EXAMPLE_ORDER])
     return list(matches.take(order[:PAIRS]).to_pylist())
 
