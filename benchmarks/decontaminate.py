@@ -24,7 +24,6 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -184,6 +183,7 @@ def memory(stage: Decontaminate, pages: list[str], options: argparse.Namespace) 
 
 def _launcher(path: str) -> Decontaminate:
     stage = Decontaminate.of([path])
+    print(stage.benchmarks[0].counts)
     print(f"Launcher: {_spent()}; the stage pickles to {len(pickle.dumps(stage)):,} bytes")
     return stage
 
@@ -191,7 +191,7 @@ def _launcher(path: str) -> Decontaminate:
 def _worker(stage: Decontaminate, pages: list[str]) -> None:
     stage.search(pages[:1])
     start = time.process_time()
-    flagged = np.count_nonzero(list(map(bool, search(stage, pages))))
+    flagged = sum(map(bool, search(stage, pages)))
     rate = len(pages) / (time.process_time() - start)
     print(f"Worker: {_spent()}; {rate:,.0f} pages a CPU second, {flagged} flagged")
 

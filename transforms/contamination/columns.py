@@ -26,7 +26,7 @@ _ANSWERS = (
 )
 _KEYS = r"answer(key|idx|index)|(mc1targets\.|targetscores\.)?labels?|gold|correct|cop"
 _LABELS = r"(question\.)?choices\.label"
-_KEY = re.compile(r"\(?([A-Ja-j]|-?\d\d?)\)?")
+_KEY = re.compile(r"\(?([A-Ja-j]|-?\d\d?)(?:\)|\.0?)?")
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _SPELLED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[,\s]*)+\]")
 
@@ -70,11 +70,12 @@ class Columns:
         keys = []
         for name in answer:
             given = [(text, _texts(row, choices)) for row in rows for text in row.get(name, ())]
-            values = [text for text, _ in given if text]
-            if not all(map(_KEY.fullmatch, values)) or all(text in own for text, own in given):
+            values = [key[1] for text, _ in given if (key := _KEY.fullmatch(text))]
+            filled = sum(bool(text) for text, _ in given)
+            if len(values) < 0.9 * filled or all(text in own for text, own in given):
                 continue
             if choices:
-                has_last = any(text == str(len(own)) for text, own in given)
+                has_last = any(text.removesuffix(".0") == str(len(own)) for text, own in given)
                 keys.append((name, int(has_last and "0" not in values)))
             elif "choices" not in named and 2 * len(set(values)) <= min(len(values), 10):
                 raise ValueError(

@@ -66,15 +66,19 @@ class _Block:
 
     def wholes(self) -> np.ndarray:
         """A hash of each part."""
-        return _sums(self.words, self.first_words).astype(np.uint32)
+        offsets = np.arange(len(self.words)) - self.first_words[self._part_of_words()]
+        return _sums(self.words * (2 * offsets + 1), self.first_words).astype(np.uint32)
 
     def mark_common(self, common_phrases: np.ndarray, common_wholes: np.ndarray) -> None:
         self.common = _among(self.wholes(), common_wholes)[self._part_of_words()]
         starts = np.flatnonzero(_among(self.phrases(), common_phrases))
         self.common[starts[:, None] + np.arange(_PHRASE_WORDS)] = True
 
-    def anchors(self) -> tuple[np.ndarray, np.ndarray]:
-        """The heaviest runs of three words, first of a question and then of its answers."""
+    def anchors(self, first_item: int) -> np.ndarray:
+        """The heaviest runs of three words, first of a question and then of its answers.
+
+        Each makes one 64-bit number with its item, so that they sort without a second array.
+        """
         own = np.concatenate([self.weights * ~self.common, np.zeros(ANCHOR_WORDS - 1, np.uint8)])
         weights = np.sum([own[at:][: len(self.words)] for at in range(ANCHOR_WORDS)], 0, int)
         starts = np.flatnonzero(self._fits(ANCHOR_WORDS) & (weights > 0))
@@ -83,7 +87,8 @@ class _Block:
         items = np.searchsorted(self.first_parts, parts[order], side="right") - 1
         chosen = np.arange(len(items)) - np.searchsorted(items, items) < _ANCHORS
         chosen &= self.can_match(self.common)[items]
-        return phrases(self.words, ANCHOR_WORDS)[starts[order][chosen]], items[chosen]
+        anchors = phrases(self.words, ANCHOR_WORDS)[starts[order][chosen]].astype(np.uint64)
+        return np.unique(anchors << 32 | (first_item + items[chosen]).astype(np.uint64))
 
     def can_match(self, common: np.ndarray) -> np.ndarray:
         """For each item, whether a page with all of it would give enough evidence."""
@@ -160,32 +165,28 @@ class Index:
         return found[hits >= self._needed[items[firsts]]].tolist()
 
     def _mark_common(self) -> None:
-        every, start = np.empty(sum(len(block.words) for block in self._blocks), np.uint32), 0
-        for block in self._blocks:  # In place: this is the largest array of all.
-            every[start : (start := start + len(block.words))] = block.phrases()
-        common = np.setdiff1d(_frequent(every, _COMMON), np.uint32(0))
+        found = []
+        for quarter in range(4):  # All phrases at once would take as much memory as the index.
+            each = (block.phrases() for block in self._blocks)
+            some = np.concatenate([one[(one != 0) & (one & 3 == quarter)] for one in each])
+            found.append(_frequent(some, _COMMON))
+        common = np.sort(np.concatenate(found))
         wholes = _frequent(np.concatenate([block.wholes() for block in self._blocks]), _COMMON)
         wholes = np.union1d(wholes, _Block([Item(text, [], []) for text in _STOCK]).wholes())
         for block in self._blocks:
             block.mark_common(common, wholes)
 
     def _choose_anchors(self) -> None:
-        # An anchor and its item make one number, which sorts without a second array.
-        pairs = []
-        for block, first in zip(self._blocks, self._firsts, strict=False):
-            anchors, items = block.anchors()
-            numbers = (items + first).astype(np.uint64)
-            pairs.append(np.unique(anchors.astype(np.uint64) << 32 | numbers))
-        merged = np.concatenate(pairs)
-        merged.sort()
-        anchors, items = (merged >> 32).astype(np.uint32), merged.astype(np.uint32)
-        rare = ~_among(anchors, _frequent(anchors, _MOST_ITEMS))
-        self._anchors, self._items = anchors[rare], items[rare].astype(np.int32)
+        pairs = np.concatenate(list(map(_Block.anchors, self._blocks, self._firsts)))
+        pairs.sort()
+        items, anchors = pairs.view("<u4").reshape(-1, 2).T
+        rare = ~_among(anchors, _frequent(anchors.copy(), _MOST_ITEMS))
+        self._anchors, self._items = anchors[rare], items[rare].view(np.int32)
         # How many of its anchors a page must have. An item that has none is not indexed.
         counts = np.bincount(self._items, minlength=self._firsts[-1])
         self._needed = np.digitize(counts, [1, 4, 10])
-        # Nine in ten of a page's runs of words fail this test, which is quicker than a search.
-        self._filter = np.zeros(8 << len(self._anchors).bit_length(), bool)
+        # Most of a page's runs of words fail this test, which is quicker than a search.
+        self._filter = np.zeros(4 << len(self._anchors).bit_length(), bool)
         self._filter[self._anchors & (len(self._filter) - 1)] = True
 
 

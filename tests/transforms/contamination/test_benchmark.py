@@ -99,6 +99,12 @@ def test_an_index_is_told_from_a_choice_that_is_a_number_by_all_rows(tmp_path):
     assert [item.answers for item in items] == [["2"], ["Iron"]]
 
 
+def test_a_stray_cell_does_not_turn_the_other_keys_into_answers(tmp_path):
+    rows = [ROW | {"answer": key} for key in ["2.0"] * 9 + ["n/a"]]
+    items = list(Benchmark.at(saved(tmp_path / "b.csv", *rows)).items())
+    assert items == [CHOSEN] * 9 + [Item(Q, [], CHOICES)]
+
+
 def test_the_user_names_columns_and_is_told_what_was_taken(tmp_path, caplog):
     row = {"intro": "Think.", "frage": Q, "x": "Iron", "y": RIGHT, "gut": "b", "answer": "no"}
     path = saved(tmp_path / "a,b.jsonl", row)

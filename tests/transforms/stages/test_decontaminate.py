@@ -3,6 +3,7 @@
 import html
 import json
 import textwrap
+from itertools import islice, permutations
 
 import pyarrow as pa
 import pytest
@@ -111,6 +112,13 @@ def test_stock_phrases_templates_and_quoted_passages_are_not_contamination(stage
 def test_items_that_cannot_be_matched_are_counted_and_repeats_are_not_common(stage):
     far, quiz = stage.benchmarks
     assert (far.counts, quiz.counts) == ((9, 0, 0), (len(QUIZ) - 10, 1, 9))
+
+
+def test_the_same_words_in_another_order_are_not_common(tmp_path):
+    orders = islice(permutations(["otter", "maple", "quartz", "violin"]), 12)
+    rows = [{"question": " ".join(words), "answer": f"Order {n}"} for n, words in enumerate(orders)]
+    (path := tmp_path / "b.json").write_text(json.dumps(rows))
+    assert Decontaminate.of([str(path)]).benchmarks[0].counts == (12, 0, 0)
 
 
 def test_a_long_page_is_searched_across_its_pieces(stage):
