@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edusieve.transforms.duplicates.arrays import constants, mix
+from edusieve.transforms.duplicates.arrays import constants, runs
 from edusieve.transforms.duplicates.signing.words import hash_words
 
 CHARACTERS_AT_ONCE = 200_000  # Their arrays stay in the processor's cache.
@@ -42,7 +42,4 @@ def plain(text: str) -> str:
 
 def phrases(words: np.ndarray, size: int) -> np.ndarray:
     """For each word, a hash of so many words from there on."""
-    sums = np.zeros(len(words), np.uint64)
-    for place, weight in enumerate(constants("place in a phrase", size)):
-        sums[: max(0, len(words) - place)] += words[place:] * weight
-    return mix(sums).astype(np.uint32)
+    return runs(words, constants("place in a phrase", size)).astype(np.uint32)

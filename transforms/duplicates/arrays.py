@@ -19,6 +19,14 @@ def constants(name: str, count: int) -> np.ndarray:
     return np.frombuffer(data, "<u8") | np.uint64(1)
 
 
+def runs(words: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each word, a hash of the run that starts there, of as many words as `weights`."""
+    sums = np.zeros(len(words), np.uint64)
+    for place, weight in enumerate(weights):
+        sums[: max(0, len(words) - place)] += words[place:] * weight
+    return mix(sums)
+
+
 def pack(matrix: np.ndarray) -> pa.Array:
     """A column with each row of 64-bit numbers as one value."""
     data = pa.py_buffer(np.ascontiguousarray(matrix, "<u8"))

@@ -43,11 +43,8 @@ def list_sources(ledger: Ledger, lender: Output | None, score_only: bool) -> lis
     at_path = {entry.url: ledger.shard_verdicts(entry) for entry in ledger.having(Status.ACCEPTED)}
     sources = []
     for entry in matched_files(ledger, score_only):
-        is_new = entry.status == Status.TAKEN
-        earlier, owner = (
-            at_path.get(entry.url, "") if is_new else ledger.shard_verdicts(entry),
-            None,
-        )
+        is_new, owner = entry.status == Status.TAKEN, None
+        earlier = at_path.get(entry.url, "") if is_new else ledger.shard_verdicts(entry)
         if lender and lent and not earlier:
             earlier, owner = lent(entry), lender.url
         fresh = entry.workable and not ledger.finished(entry)

@@ -50,8 +50,7 @@ def send_texts(plan: Plan, part: int, texts: np.ndarray) -> None:
     tables = [pa.table({"text": texts, "wanted_by": pa.nulls(len(texts), pa.string())})]
     for span in plan.parts[part]:
         if not span.source.present:
-            digest = span.source.earlier.split()[span.rows.start // plan.saved.span_rows]
-            verdicts = plan.saved.verdicts(digest)
+            verdicts = plan.saved.verdicts(plan.earlier_digest(span))
             wanted = verdicts["survivor_text"].filter(verdicts["dropped"])
             files = pa.repeat(span.source.url, len(wanted))
             tables.append(pa.table({"text": wanted, "wanted_by": files}))
@@ -75,10 +74,9 @@ def top(groups: Iterable[Group]) -> list[Group]:
 
 def examples(plan: Plan, matches: pa.Table) -> list[Match]:
     """Matches whose two pages are both in the files that this run reads anyway."""
-    fresh = {span.source.url for spans in plan.parts for span in spans if span.source.fresh}
-    urls = pa.array(fresh, pa.string())
-    matches = matches.filter(pc.is_in(matches["file"], urls))
-    matches = matches.filter(pc.is_in(matches["matched_file"], urls))
+    fresh = pa.array({span.source.url for span in plan.spans if span.source.fresh}, pa.string())
+    for side in ("file", "matched_file"):
+        matches = matches.filter(pc.is_in(matches[side], fresh))
     order = pc.sort_indices(matches, [(name, "ascending") for name in _EXAMPLE_ORDER])
     return list(matches.take(order[:PAIRS]).to_pylist())
 

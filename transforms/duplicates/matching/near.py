@@ -67,7 +67,8 @@ def verify(plan: Plan, part: int) -> None:
     ranks, pairs = pages["page"].to_numpy(), plan.exchange.kept("own-pairs", part)
     ours = positions(pairs["page"].to_numpy(), ranks)
     theirs = positions(pairs["candidate"].to_numpy(), candidates["page"].to_numpy())
-    unsure = np.intersect1d(ours, positions(_asked(plan, part), ranks))
+    asked = plan.exchange.kept("asked", part)["page"].to_numpy()
+    unsure = np.intersect1d(ours, positions(asked, ranks))
     ours, theirs, scores = _best_alike(pages, candidates, ours, theirs)
 
     sure = candidates["sure"].to_numpy()[theirs]
@@ -114,10 +115,6 @@ def _sketched(plan: Plan, part: int) -> pa.Table:
     minhash = plan.exchange.kept("minhash", part)
     pages = pages.append_column("family", pa.array(unpack(minhash["family"])[:, 0]))
     return pages.append_column("sketch", minhash["sketch"])
-
-
-def _asked(plan: Plan, part: int) -> np.ndarray:
-    return plan.exchange.kept("asked", part)["page"].to_numpy()
 
 
 def _compare(left: pa.Table, right: pa.Table, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

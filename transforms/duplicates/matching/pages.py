@@ -9,14 +9,7 @@ import pyarrow as pa
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.duplicates.arrays import constants, pack, positions, unpack
 from edusieve.transforms.duplicates.matching import exact, findings
-from edusieve.transforms.duplicates.matching.plan import (
-    FIXED,
-    OPEN,
-    SURVIVED,
-    Plan,
-    Span,
-    number_of,
-)
+from edusieve.transforms.duplicates.matching.plan import FIXED, OPEN, SURVIVED, Plan, Span
 from edusieve.transforms.inputs.storage import Folder
 
 _MINHASH = ["bands", "sketch", "family"]
@@ -41,7 +34,7 @@ def save(plan: Plan, part: int) -> Saved:
     """Saves the verdicts and the matches of each span of a present file."""
     pages = plan.exchange.kept("pages", part)
     fates = exact.final_fates(plan, part, pages)
-    numbers = number_of(pages["page"].to_numpy())
+    numbers = plan.number_of(pages["page"].to_numpy())
     verdicts = pa.table(
         {
             "row": pages["row"],
@@ -61,8 +54,7 @@ def save(plan: Plan, part: int) -> Saved:
             digest = plan.saved.save_verdicts(source.key, own, table)
             spans.append((source.key, span.rows.start, digest))
         else:
-            digest = source.earlier.split()[span.rows.start // plan.saved.span_rows]
-            table = plan.saved.matches(source.key, digest) or tables[0]
+            table = plan.saved.matches(source.key, plan.earlier_digest(span)) or tables[0]
         tables.append(table)
     matches = pa.concat_tables(tables)
     findings.send_sizes(plan, part, matches)
@@ -71,8 +63,7 @@ def save(plan: Plan, part: int) -> Saved:
 
 
 def _matches(plan: Plan, pages: pa.Table, fates: pa.Table) -> pa.Table:
-    spans = [span for spans in plan.parts for span in spans]
-    survivors = number_of(fates["survivor"].to_numpy())
+    spans, survivors = plan.spans, plan.number_of(fates["survivor"].to_numpy())
     homes = np.searchsorted([span.number for span in spans], survivors, side="right") - 1
     row_zero = np.array([span.number - span.rows.start for span in spans])
     urls = pa.array([span.source.url for span in spans])

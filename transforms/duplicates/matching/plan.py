@@ -49,16 +49,24 @@ class Plan:
     parts: list[list[Span]]
 
     @property
+    def spans(self) -> list[Span]:
+        return [span for spans in self.parts for span in spans]
+
+    @property
     def has_absent(self) -> bool:
-        return not all(span.source.present for spans in self.parts for span in spans)
+        return not all(span.source.present for span in self.spans)
+
+    def earlier_digest(self, span: Span) -> str:
+        """Of the verdicts that a span of an absent file keeps."""
+        return span.source.earlier.split()[span.rows.start // self.saved.span_rows]
 
     def part_of(self, pages: np.ndarray) -> np.ndarray:
         firsts = [spans[0].number for spans in self.parts]
-        return np.searchsorted(firsts, number_of(pages), side="right") - 1
+        return np.searchsorted(firsts, self.number_of(pages), side="right") - 1
 
-
-def number_of(pages: np.ndarray) -> np.ndarray:
-    return pages & (SURVIVED - 1)
+    @staticmethod
+    def number_of(pages: np.ndarray) -> np.ndarray:
+        return pages & (SURVIVED - 1)
 
 
 def make_plan(

@@ -1,11 +1,12 @@
 """Bands, which bring alike pages together, and sketches, which tell how alike two pages are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from edusieve.transforms.duplicates.arrays import constants, mix, pack
+from edusieve.models.parallel import batched
+from edusieve.transforms.duplicates.arrays import constants, mix, pack, runs
 from edusieve.transforms.duplicates.signing.words import NUMBER, hash_words
 
 # FineWeb's settings.
@@ -32,7 +33,8 @@ def minhash(texts: Sequence[str]) -> dict[str, pa.Array]:
     bands = np.zeros((len(texts), BANDS), np.uint64)
     sketches = np.zeros((len(texts), 2 * _BINS // 64), np.uint64)
     families = np.zeros((len(texts), 1), np.uint64)
-    for batch in _batches(texts):
+    sized = ((row, len(text)) for row, text in enumerate(texts) if len(text) <= MOST_CHARACTERS)
+    for batch in batched(sized, len(texts), _BATCH_CHARACTERS):
         shingles, owners = _shingles([texts[index] for index in batch])
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
         rows = np.array(batch)[owners[starts]]
@@ -58,30 +60,13 @@ def _count(bits: np.ndarray) -> np.ndarray:
     return np.bitwise_count(bits).sum(axis=-1, dtype=np.int64)
 
 
-def _batches(texts: Sequence[str]) -> Iterator[list[int]]:
-    batch, size = [], 0
-    for index, text in enumerate(texts):
-        if len(text) <= MOST_CHARACTERS:
-            batch.append(index)
-            size += len(text)
-        if size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
 def _shingles(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """A hash of each run of five words, and the text that it is from."""
     words, owners, *_ = hash_words(texts)
     long_enough = np.bincount(owners[words != NUMBER], minlength=len(texts)) >= FEWEST_WORDS
-    count = max(len(words) - SHINGLE_WORDS + 1, 0)
-    shingles = np.zeros(count, np.uint64)
-    for place, weight in enumerate(_SHINGLE_WEIGHTS):
-        shingles += words[place : place + count] * weight
-    first, last = owners[:count], owners[SHINGLE_WORDS - 1 :]
-    wanted = (first == last) & long_enough[first]
-    return mix(shingles[wanted]), first[wanted]
+    last = owners[SHINGLE_WORDS - 1 :]
+    wanted = np.flatnonzero((owners[: len(last)] == last) & long_enough[last])
+    return runs(words, _SHINGLE_WEIGHTS)[wanted], owners[wanted]
 
 
 def _bands(shingles: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -19,16 +19,11 @@ def sign(
     chosen = np.flatnonzero(wanted)
     signed = [texts[index] or "" for index in chosen.tolist()]
     hashes = [hashlib.sha256(text.encode()).digest()[:16] for text in signed]
+    ids = schemas.as_text(pages["id"]) if "id" in pages.column_names else None
     columns = {
         "row": pa.array(first_row + chosen, pa.int64()),
-        "id": _ids(pages).take(chosen),
+        "id": pa.nulls(len(chosen), pa.string()) if ids is None else ids.take(chosen),
         "dump": dump_column(pages).cast(pa.string()).take(chosen),
         "text": pa.array(hashes, pa.binary(16)),
     }
     return pa.table(columns | (minhash(signed) if dedup.near else {}))
-
-
-def _ids(pages: pa.Table) -> pa.ChunkedArray:
-    if "id" not in pages.column_names:
-        return pa.chunked_array([pa.nulls(len(pages), pa.string())])
-    return schemas.as_text(pages["id"])
