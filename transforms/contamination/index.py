@@ -186,7 +186,7 @@ class Index:
         counts = np.bincount(self._items, minlength=self._firsts[-1])
         self._needed = np.digitize(counts, [1, 4, 10])
         # Most of a page's runs of words fail this test, which is quicker than a search.
-        self._filter = np.zeros(4 << len(self._anchors).bit_length(), bool)
+        self._filter = np.zeros(8 << len(self._anchors).bit_length(), bool)
         self._filter[self._anchors & (len(self._filter) - 1)] = True
 
 
