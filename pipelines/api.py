@@ -30,6 +30,7 @@ class _Shared(TypedDict, total=False):
     config: Place
     exclude: Places
     text_column: str
+    block_sites: Places
     save_dropped: bool
     limit: int
     dry_run: bool
@@ -50,7 +51,6 @@ class _Prepare(_Shared, total=False):
     crawl_root: Place
     files: int
     parts: Places
-    block_sites: Places
     language: str | Sequence[str]
     rules: Literal["standard", "fineweb", "none"]
     thresholds: Mapping[str, float | Literal["off"] | None]
@@ -66,6 +66,7 @@ class _Curate(_Shared, total=False):
     precision: str
     scored_only: bool
     score_only: bool
+    recall: float
     prefilter: Place
     audit_share: float
     chunk_size: int
@@ -75,6 +76,7 @@ class _Curate(_Shared, total=False):
     threshold: int
     min_score: float
     keep: str | bool
+    decontaminate: Places
     top: str
     top_tokens: int | str
     by: str

@@ -41,6 +41,7 @@ class CurateOptions:
     prefilter: str | None
     audit_share: float
     score_only: bool
+    benchmarks: list[str]
 
 
 def make_parser(description: str | None) -> Parser:
@@ -73,7 +74,16 @@ def make_parser(description: str | None) -> Parser:
     )
     add("--scored-only", action="store_true", help="drop pages that --scores has no score for")
     add("--score-only", action="store_true", help="stop once the scores are saved")
-    add("--prefilter", metavar="FOLDER", help="score only the pages that this prefilter passes")
+    add = scoring.add_mutually_exclusive_group().add_argument
+    add(
+        "--recall",
+        type=number(float, 0.5, 0.9999),
+        metavar="X",
+        help="score fewer pages: learn from a sample which to skip, and keep this share of the "
+        "good ones, such as 0.99",
+    )
+    add("--prefilter", metavar="FOLDER", help="or skip them by this prefilter")
+    add = scoring.add_argument
     add(
         "--audit-share",
         type=number(float, 0, 1),
@@ -93,6 +103,15 @@ def make_parser(description: str | None) -> Parser:
     add("--where", metavar="SQL", help="a condition on input columns; other pages are not scored")
     add("--dedup", choices=[*MODES, "off"], help="drop copies before scoring (default off)")
     add("--dedup-within", choices=SCOPES, help="where a copy counts (default all)")
+    add(
+        "--decontaminate",
+        dest="benchmarks",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE[,question=COLUMN...]",
+        help="drop the pages that hold an item of these benchmarks; later runs and cuts keep them",
+    )
     rules = choosing.add_mutually_exclusive_group()
     parser.add_keep(rules)
     rules.add_argument("--keep", metavar="SQL", help="or a condition on input and model columns")

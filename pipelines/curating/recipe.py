@@ -20,11 +20,13 @@ class CurateRecipe(Recipe):
     dedup: str | None = setting(inherited="dedup")
     dedup_within: str | None = setting(inherited="dedup")
     prefilter: str | None = setting(said=_prefilter)  # its fingerprint
+    recall: float | None = setting()
     audit_share: float | None = setting()
     scored_only: bool | None = setting()
     threshold: int | None = setting(inherited="rule")
     min_score: float | None = setting(inherited="rule")
     keep: str | None = setting(inherited="rule")
+    decontaminate: dict[str, str] | None = setting(fixed=False)  # each benchmark's digest
     top: str | None = setting(inherited="top")
     top_tokens: int | None = setting(inherited="top")
     by: str | None = setting(inherited="by")
