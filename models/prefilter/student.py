@@ -131,7 +131,7 @@ class Student:
         return guesses
 
     def tensors(self) -> dict[str, np.ndarray]:
-        tensors = {
+        tensors: dict[str, np.ndarray] = {
             "tokenizer": np.frombuffer(self.words.tokenizer.encode(), np.uint8),
             "vectors": self.words.vectors.astype(np.float16),
             "centre": self.centre,
