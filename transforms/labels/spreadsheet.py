@@ -16,7 +16,7 @@ from edusieve.transforms.inputs.formats import InputFile
 _CELL_UNITS = 30_000
 _IN_A_DATE = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
 _IN_A_NUMBER = rf"[\W\d]|(e|t|[ap]m|({_IN_A_DATE})[a-z]*)(?![a-z])"
-# A formula; space that is lost or hides one; what would become a date, a rounded number or a truth.
+# Cells that a spreadsheet would run, trim, or turn into a date, a rounded number or a boolean.
 _AT_RISK = re.compile(
     rf"'*([\s=+\-@]|(?!(0|[1-9]\d{{0,10}})\Z)(?=\D{{0,40}}\d)({_IN_A_NUMBER})+\Z|(true|false)\Z)",
     re.IGNORECASE,
@@ -28,9 +28,10 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> bytes:
     writer = csv.DictWriter(text, from_json.keys(rows))
     writer.writerow({name: _escape(name) for name in writer.fieldnames})
     for row in rows:
-        # A label is a number or a word of ours or the user's, and must stay one.
         cells = {name: _escape(cell) for name, cell in row.items()}
-        writer.writerow(cells | {"label": row["label"]} if _is_plain(row.get("label")) else cells)
+        if "label" in row and re.fullmatch(r"\w[\w.,]*", str(row["label"])):
+            cells["label"] = row["label"]  # A number or a word, which must stay one.
+        writer.writerow(cells)
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel guesses another encoding.
 
 
@@ -53,10 +54,6 @@ def read(file: InputFile, columns: Sequence[str] | None = None) -> Iterator[pa.T
                 {_unescape(n): [*map(_unescape, cells)] for n, cells in table.to_pydict().items()}
             )
         yield table
-
-
-def _is_plain(label: Any) -> bool:
-    return bool(re.fullmatch(r"\w[\w.,]*", str(label)))
 
 
 def _escape(cell: Any) -> Any:
