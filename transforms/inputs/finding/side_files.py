@@ -34,6 +34,10 @@ _DATATROVE = re.compile(
     r"(.*)/(executor\.(json|pik)|(stats|ranks_to_run|stats/\d+)\.json|completions/\d+|slurm_logs/.*)"
 )
 _DUPLICATES = re.compile(r"(^|/)duplicates/[0-9a-f]{20}-[0-9a-f]{20}\.parquet$")
+_BESIDE_SHARDS = {
+    "dropped": "pages that edusieve dropped",
+    "contaminated": "edusieve's table of pages that hold a benchmark's item",
+}
 # Tools write these beside their data, and people also keep pages under such names.
 _DOUBTFUL = re.compile(r"_?(manifest|metadata|state|stats|config|schema)\.json", re.IGNORECASE)
 _DOUBTFUL_BYTES = 16 << 20
@@ -96,8 +100,9 @@ class _SideFiles:
             return "Dolma's attributes"
         if _DUPLICATES.search(below):
             return "edusieve's table of duplicates"
-        if "dropped" in folders and self._is_output(file.url.rpartition("/dropped/")[0]):
-            return "pages that edusieve dropped"
+        for folder, why in _BESIDE_SHARDS.items():
+            if folder in folders and self._is_output(file.url.rpartition(f"/{folder}/")[0]):
+                return why
         is_data = "." in name.lstrip(".") and formats.is_readable(file, labels=True)
         if is_hidden(below) and (not is_data or name.endswith(".json")):
             return "hidden"
