@@ -17,13 +17,15 @@ import pyarrow.parquet as pq
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from edusieve.models.classifiers.source import fetch, resolve
-from edusieve.models.classifiers.transformer import Transformer, load_classifier
+from edusieve.models.classifiers import loading
+from edusieve.models.classifiers.source import resolve
+from edusieve.models.classifiers.transformer import load_classifier
 from edusieve.models.inference.compute import Compute
 from edusieve.models.inference.hardware import Hardware
 
 # Takes texts and a batch size. Returns scores, and the seconds of start-up to leave out.
 Contender = Callable[[list[str], int], tuple[np.ndarray, float]]
+Clock = Callable[[], float]
 
 
 def _padded(
@@ -32,7 +34,8 @@ def _padded(
     network, tokenizer = load_classifier(resolve(model))
     if eager:
         network.set_attn_implementation("eager")
-    network.to(hardware.device, dtype)
+    for weight in network.to(hardware.device).parameters():
+        weight.data = weight.data.to(dtype)  # Rotary frequencies are buffers, and stay exact.
 
     @torch.inference_mode()
     def run(texts: list[str], size: int) -> tuple[np.ndarray, float]:
@@ -80,7 +83,7 @@ def openvino(model: str, hardware: Hardware, int8: bool = False) -> Contender:
     if int8:
         from edusieve.models.inference.preparation import _pages
 
-        graph = openvino_peer.quantized(graph, _pages(network, tokenizer)[0])
+        graph = openvino_peer.quantized(graph, _pages(tokenizer)[0])
     compiled = cache(partial(openvino_peer.scorer, graph, hardware.precision, hardware.streams))
 
     def run(texts: list[str], streams: int) -> tuple[np.ndarray, float]:
@@ -92,14 +95,13 @@ def openvino(model: str, hardware: Hardware, int8: bool = False) -> Contender:
 openvino_int8 = partial(openvino, int8=True)
 
 
-def _load(model: str, hardware: Hardware, precision: str) -> Any:
+def load(model: str, hardware: Hardware, precision: str) -> Any:
     """As for a long run, so that `auto` prepares int8 if it would take it."""
-    classifier = Transformer.pin(*fetch(model), None, None)
-    return classifier.load(Compute(hardware.device, precision, pages=10**9))
+    return loading.pin(model).load(Compute(hardware.device, precision, pages=10**9))
 
 
 def scorer(model: str, hardware: Hardware, precision: str = "auto") -> Contender:
-    ours = _load(model, hardware, precision)
+    ours = load(model, hardware, precision)
     _, taken, path = ours.setup
     print(f"Given {precision}, edusieve runs in {taken} ({path}).", file=sys.stderr)
     return lambda texts, _: (ours(texts), 0)
@@ -109,7 +111,7 @@ def without_int8(model: str, hardware: Hardware) -> Contender:
     return scorer(model, hardware, hardware.precision)
 
 
-def pipeline(model: str, hardware: Hardware) -> Contender:
+def pipeline(model: str, hardware: Hardware, clock: Clock = time.perf_counter) -> Contender:
     from edusieve.pipelines import curate
 
     scorer(model, hardware)
@@ -129,7 +131,7 @@ def pipeline(model: str, hardware: Hardware) -> Contender:
             kept = pq.read_table(f"{folder}/out/data", columns=["row", "score"])
             return kept.sort_by("row")["score"].to_numpy()
 
-    return _less_start_up(once, [""])
+    return _less_start_up(once, [""], clock)
 
 
 def run_inference(model: str, hardware: Hardware) -> Contender:
@@ -175,13 +177,15 @@ def run_inference(model: str, hardware: Hardware) -> Contender:
     return _less_start_up(once, ["a"])
 
 
-def _less_start_up(once: Callable[[list[str], int], np.ndarray], idle: list[str]) -> Contender:
+def _less_start_up(
+    once: Callable[[list[str], int], np.ndarray], idle: list[str], clock: Clock = time.perf_counter
+) -> Contender:
     """Start-up is what the same run takes on next to no input. It is paid, then left out."""
 
     def run(texts: list[str], size: int) -> tuple[np.ndarray, float]:
-        started = time.perf_counter()
+        started = clock()
         once(idle, 1)
-        start_up = time.perf_counter() - started
+        start_up = clock() - started
         return once(texts, size), 2 * start_up
 
     return run

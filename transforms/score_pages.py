@@ -24,6 +24,7 @@ class ScorePages(beam.PTransform):
         precision: str = "auto",
         max_tokens: int | None = None,
         windows: str | None = None,
+        template: str | None = None,
         batch_size: int = 256,
     ) -> None:
         super().__init__(f"ScorePages({name})" if name else None)
@@ -36,6 +37,7 @@ class ScorePages(beam.PTransform):
             precision=precision,
             max_tokens=max_tokens,
             windows=windows,
+            template=template,
         )
         self._text_column, self._batch_size = text_column, batch_size
 
@@ -50,6 +52,7 @@ def _score(
     for page in pages:
         if text_column not in page:
             raise EdusieveError(f"A page has no {text_column}. Pick a text_column from {[*page]}.")
-    columns = classify(page[text_column] for page in pages)
+    others = {name: [page.get(name) for page in pages] for name in classify.reads}
+    columns = classify((page[text_column] for page in pages), **others)
     for row, page in enumerate(pages):
         yield {**page, **{name: values[row] for name, values in columns.items()}}

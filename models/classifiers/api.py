@@ -25,16 +25,26 @@ class Classifier:
         precision: str = "auto",
         max_tokens: int | None = None,
         windows: str | None = None,
+        template: str | None = None,
     ) -> None:
         if not isinstance(model, str | os.PathLike) or not model:
             raise EdusieveError(f"The model must be a hub name, a path or a URL, not {model!r}.")
         if name is not None and not (isinstance(name, str) and name.isidentifier()):
             raise EdusieveError(f"The name must be a word such as edu or tox_2, not {name!r}.")
         self._compute = Compute(str(device), precision)
-        self._classifier = loading.pin(os.fspath(model), max_tokens=max_tokens, windows=windows)
+        self._classifier = loading.pin(
+            os.fspath(model), max_tokens=max_tokens, windows=windows, template=template
+        )
         self._name = name
 
-    def __call__(self, texts: Iterable[str | None]) -> dict[str, list[Any]]:
+    @property
+    def reads(self) -> list[str]:
+        """The columns that a call needs beside the texts, for the model's template."""
+        return self._classifier.reads
+
+    def __call__(
+        self, texts: Iterable[str | None], **others: Iterable[Any]
+    ) -> dict[str, list[Any]]:
         """A list for each column, with None where the text is null or blank."""
         # Looping over these would score letters, or the names of columns.
         if isinstance(texts, str | Mapping) or hasattr(texts, "columns"):
@@ -42,8 +52,18 @@ class Classifier:
                 f"A classifier takes a list of texts, not a {type(texts).__name__}. "
                 'Pass [text], or the column that holds them: in `map`, input_columns="text".'
             )
-        pages = [_page(text) for text in texts]
-        rows = [row for row, page in enumerate(pages) if page and not page.isspace()]
+        pages = [{"text": _page(text)} for text in texts]
+        rows = [row for row, page in enumerate(pages) if page["text"].strip()]
+        if sorted(others) != self.reads:
+            given = ", ".join(["texts", *(f"{name}=..." for name in self.reads)])
+            template = self._classifier.template
+            raise EdusieveError(f"The model's template is {template!r}, so call it with ({given}).")
+        for name, column in others.items():
+            values = [] if isinstance(column, str) else list(column)
+            if len(values) != len(pages) or any(_is_null(values[row]) for row in rows):
+                raise EdusieveError(f"The model's template needs a {name} for each text.")
+            for row in rows:
+                pages[row][name] = _page(str(values[row]))
         scores = self._classifier.blank(len(pages))
         if rows:
             compute = replace(self._compute, pages=len(rows))
@@ -57,6 +77,10 @@ def _page(text: object) -> str:
     if isinstance(text, str):
         # JSON can carry half a surrogate pair, which no tokenizer takes.
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if text is None or (isinstance(text, float) and np.isnan(text)):  # NaN is pandas's null.
+    if _is_null(text):
         return ""
     raise EdusieveError(f"A text must be a str or None, not {type(text).__name__}.")
+
+
+def _is_null(value: object) -> bool:
+    return value is None or (isinstance(value, float) and np.isnan(value))  # NaN is pandas's.

@@ -10,7 +10,6 @@ import torch
 from edusieve.models.classifiers import files
 from edusieve.models.classifiers.source import SMALL, ModelRef, load_pretrained, small_model
 from edusieve.models.errors import EdusieveError
-from edusieve.models.inference.tokens import max_tokens
 from edusieve.models.urls import filesystem
 
 KINDS = ("bert", "mpnet", "roberta", "xlm-roberta", "modernbert")
@@ -36,7 +35,7 @@ class Encoder:
     def load(self) -> tuple[Any, Any]:
         """A (model, tokenizer) that a `Scorer` gets the embeddings from, cut at `max_tokens`."""
         model, tokenizer = load_encoder(self.ref)
-        tokenizer.model_max_length = min(self.max_tokens, max_tokens(model, tokenizer))
+        tokenizer.model_max_length = min(self.max_tokens, tokenizer.model_max_length)
         set_pooling(model, self.pooling)
         return model, tokenizer
 

@@ -2,9 +2,9 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from string import Formatter
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -16,6 +16,12 @@ from edusieve.models.keep import int_score
 
 # Told the tokens and the seconds of each batch.
 Observer = Callable[[int, float], None]
+# A text, or for templates, a `text` with other columns.
+Page = str | Mapping[str, Any]
+
+TEXT_ALONE = "{text}"
+MANY_LABELS = 2000  # With so many, a field for each would pass the limit on a shard's fields.
+TOP_LABELS = 5  # are kept in their place
 
 
 class Running(Protocol):
@@ -35,47 +41,62 @@ class Classifier(ABC):
     labels: tuple[str, ...] = ()  # empty for a model with one output
     token_cut: int | None = None  # where pages are really cut
     max_tokens: int | None = None  # set only where it is below the model's own limit
-    windows: str | None = None
+    windows: str | None = None  # None for a page's start alone
+    template: str = TEXT_ALONE
     sieve: dict[str, Any] | None = field(default=None, compare=False)  # a filter's prompt and audit
 
     # Whether it scores on one core while holding Python's lock, so that only processes scale it.
     holds_lock: ClassVar[bool] = False
 
-    @staticmethod
-    @abstractmethod
-    def suits(path: Path) -> bool:
-        """Whether a fetched file or folder is of this kind."""
-
-    @classmethod
-    @abstractmethod
-    def pin(cls, ref: ModelRef, path: Path, max_tokens: int | None, windows: str | None) -> Self:
-        """Read what is needed from the model's files, and refuse what cannot work."""
-
     @property
     def fingerprint(self) -> str:
         """Equal for classifiers that give the same scores."""
-        if self.max_tokens is None and self.windows is None:
-            return self.ref.fingerprint
         described = f"{self.ref.fingerprint} {self.max_tokens} {self.windows}"
+        if self.template != TEXT_ALONE:
+            described += f" {self.template}"
+        elif self.max_tokens is None and self.windows is None:
+            return self.ref.fingerprint
         return hashlib.sha256(described.encode()).hexdigest()[:32]
 
-    @abstractmethod
-    def load(self, compute: Compute) -> Running: ...
-
     @classmethod
+    @abstractmethod
     def load_together(
         cls, classifiers: Sequence[Self], compute: Compute
     ) -> list[tuple[Running, list[Self]]]:
         """Each pass over the texts, with the classifiers whose outputs it gives side by side."""
-        return [(classifier.load(compute), [classifier]) for classifier in classifiers]
+
+    def load(self, compute: Compute) -> Running:
+        return self.load_together([self], compute)[0][0]
+
+    @property
+    def reads(self) -> list[str]:
+        """The columns that its template needs beside the text."""
+        names = (name for _, name, _, _ in Formatter().parse(self.template))
+        return sorted({name for name in names if name and name != "text"})
+
+    def fill(self, page: Page) -> str:
+        """What the model is given."""
+        return self.template.format_map({"text": page} if isinstance(page, str) else page)
+
+    def condense(self, outputs: np.ndarray) -> np.ndarray:
+        """The scores to keep. Of many labels: the highest probabilities, and then their indices."""
+        if len(self.labels) < MANY_LABELS or outputs.shape[1] < MANY_LABELS:
+            return outputs
+        best = np.argsort(-outputs, axis=1, kind="stable")[:, :TOP_LABELS]
+        return np.hstack([np.take_along_axis(outputs, best, axis=1), best], dtype=np.float32)
 
     def blank(self, pages: int) -> np.ndarray:
         """Room for the scores of some pages. NaN stands for a page that has none."""
-        shape = (pages, len(self.labels)) if self.labels else (pages,)
-        return np.full(shape, np.nan, np.float32)
+        width = len(self.labels) if len(self.labels) < MANY_LABELS else 2 * TOP_LABELS
+        return np.full((pages, width) if width else pages, np.nan, np.float32)
 
     def columns(self, scores: np.ndarray, name: str | None = None) -> dict[str, pa.Array]:
-        columns = _label_columns(scores, self.labels) if self.labels else _score_columns(scores)
+        if not self.labels:
+            columns = _score_columns(scores)
+        elif len(self.labels) < MANY_LABELS:
+            columns = _label_columns(scores, self.labels)
+        else:
+            columns = _top_columns(scores, self.labels)
         prefix = f"{name}_" if name else ""
         return {prefix + column: values for column, values in columns.items()}
 
@@ -95,4 +116,16 @@ def _label_columns(probs: np.ndarray, labels: tuple[str, ...]) -> dict[str, pa.A
     return {
         "label": pa.array(labels, pa.string()).take(best),
         "probs": pa.StructArray.from_arrays(fields, labels, mask=pa.array(missing)),
+    }
+
+
+def _top_columns(scores: np.ndarray, labels: tuple[str, ...]) -> dict[str, pa.Array]:
+    probs, indices = scores[:, :TOP_LABELS], np.nan_to_num(scores[:, TOP_LABELS:]).astype(np.int32)
+    names, missing, possible = pa.array(labels, pa.string()), np.isnan(probs[:, 0]), probs > 0
+    fields = [names.take(indices[possible]), pa.array(probs[possible], pa.float64())]
+    entries = pa.StructArray.from_arrays(fields, ["label", "prob"])
+    offsets = np.append(0, possible.sum(axis=1).cumsum()).astype(np.int32)
+    return {
+        "label": names.take(pa.array(indices[:, 0], mask=missing)),
+        "top": pa.ListArray.from_arrays(offsets, entries, mask=pa.array(missing)),
     }

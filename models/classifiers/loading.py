@@ -8,21 +8,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from string import Formatter
 from typing import NamedTuple
 
 import numpy as np
 
 from edusieve.models.classifiers.fasttext.model import FastText
-from edusieve.models.classifiers.interface import Classifier, Observer, Running
+from edusieve.models.classifiers.interface import Classifier, Observer, Page, Running
 from edusieve.models.classifiers.origin import sieve_facts
-from edusieve.models.classifiers.source import fetch
+from edusieve.models.classifiers.source import SMALL_HEAD, fetch
 from edusieve.models.classifiers.transformer import Transformer
 from edusieve.models.errors import EdusieveError
 from edusieve.models.inference.compute import Compute, Setup
 
 log = logging.getLogger(__name__)
 
-KINDS: list[type[Classifier]] = [Transformer, FastText]
 FEWEST_TOKENS = 8
 
 
@@ -35,17 +35,28 @@ _lock = threading.Lock()
 _loaded: dict[tuple[Classifier, Compute], _Place] = {}
 
 
-def pin(name: str, *, max_tokens: int | None = None, windows: str | None = None) -> Classifier:
+def pin(
+    name: str,
+    *,
+    max_tokens: int | None = None,
+    windows: str | None = None,
+    template: str | None = None,
+) -> Classifier:
     """Fetch a model and check its settings, without loading it."""
     if max_tokens is not None and (type(max_tokens) is not int or max_tokens < FEWEST_TOKENS):
         raise EdusieveError(
             f"max_tokens must be a whole number of {FEWEST_TOKENS} or more, not {max_tokens!r}."
         )
-    if windows not in (None, "ends"):
-        raise EdusieveError(f"windows must be ends, or be left out. It cannot be {windows!r}.")
+    if windows not in (None, "start", "ends", "finepdfs"):
+        raise EdusieveError(f"windows must be start, ends or finepdfs, not {windows!r}.")
+    if template is not None and not _is_template(template):
+        raise EdusieveError(
+            'A template must hold {text}, and may name other columns, as in "{url}\\n\\n{text}". '
+            f"Write a brace of its own twice. It cannot be {template!r}."
+        )
     ref, path = fetch(name)
-    kind = next(kind for kind in KINDS if kind.suits(path))
-    classifier = kind.pin(ref, path, max_tokens, windows)
+    kind = Transformer if path.is_dir() or path == SMALL_HEAD else FastText
+    classifier = kind.pin(ref, path, max_tokens, windows, template)
     # Labels become fields of a struct, which SQL tells apart without regard to case.
     for label, count in Counter(label.lower() for label in classifier.labels).items():
         if count > 1 or not label:
@@ -53,19 +64,35 @@ def pin(name: str, *, max_tokens: int | None = None, windows: str | None = None)
     return replace(classifier, sieve=sieve_facts(name, path))
 
 
+def _is_template(template: str) -> bool:
+    """Only plain names: Python's own syntax would also reach a value's attributes."""
+    try:
+        fields = [field for _, *field in Formatter().parse(template) if field[0] is not None]
+    except (TypeError, ValueError):
+        return False
+    plain = all(str(name).isidentifier() and not any(rest) for name, *rest in fields)
+    return plain and any(name == "text" for name, *_ in fields)
+
+
 def score(
     classifiers: tuple[Classifier, ...],
     compute: Compute,
-    texts: Iterable[str],
+    texts: Iterable[Page],
     observe: Observer | None = None,
 ) -> Iterator[list[np.ndarray]]:
     """An array for each classifier, for one group of `texts` after another."""
     places = _places(classifiers, compute)
-    passes = list(dict.fromkeys(place.running for place in places))
+    # The classifiers of one pass have the same template.
+    passes = {place.running: one for place, one in zip(places, classifiers, strict=True)}
     copies = itertools.tee(texts, len(passes)) if len(passes) != 1 else [texts]
-    streams = [running.stream(copy, observe) for running, copy in zip(passes, copies, strict=True)]
-    for outputs in _in_step(streams):
-        yield [outputs[passes.index(running)][:, columns] for running, columns in places]
+    streams = [
+        running.stream(map(one.fill, copy), observe)
+        for (running, one), copy in zip(passes.items(), copies, strict=True)
+    ]
+    for tables in _in_step(streams):
+        outputs = dict(zip(passes, tables, strict=True))
+        pairs = zip(classifiers, places, strict=True)
+        yield [one.condense(outputs[running][:, columns]) for one, (running, columns) in pairs]
 
 
 def setups(classifiers: tuple[Classifier, ...], compute: Compute) -> list[Setup]:
@@ -99,7 +126,7 @@ def _places(classifiers: tuple[Classifier, ...], compute: Compute) -> list[_Plac
 
 
 def _load(classifiers: list[Classifier], compute: Compute) -> None:
-    for kind in KINDS:
+    for kind in dict.fromkeys(type(classifier) for classifier in classifiers):
         ours = [classifier for classifier in classifiers if isinstance(classifier, kind)]
         for running, members in kind.load_together(ours, compute):
             start = 0

@@ -18,8 +18,8 @@ from edusieve.models.classifiers.files import cache_folder
 from edusieve.models.classifiers.interface import Classifier
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.models.inference import hardware
+from edusieve.models.inference.architectures import describe
 from edusieve.models.inference.backends.linear import saturates
-from edusieve.models.inference.backends.packed import is_plain_bert
 from edusieve.models.inference.compute import Compute
 from edusieve.models.inference.scorer import Loader
 
@@ -65,8 +65,8 @@ class _Int8Model:
 
     @property
     def gains(self) -> bool:
-        config = self._load()[0].config
-        return _suits(config) and config.hidden_size >= _NARROWEST
+        model, _ = self._load()
+        return _suits(model) and model.config.hidden_size >= _NARROWEST
 
     @cached_property
     def passes(self) -> bool:
@@ -81,10 +81,10 @@ class _Int8Model:
 
     def load(self) -> tuple[Any, Any]:
         model, tokenizer = self._load()
-        if not _suits(model.config):
+        if not _suits(model):
             raise EdusieveError(
-                f"int8 is for BERT models with widths that 4 divides, which {self._name} is not. "
-                "Leave out --precision."
+                "int8 is for BERT, DistilBERT, RoBERTa, XLM-R, ModernBERT and gte, with GELU and "
+                f"widths that 4 divides. {self._name} is none of those. Leave out --precision."
             )
         _ = self.passes  # Whoever asked for int8 gets it, with the warning.
         model.base_model.prepared = self._prepared
@@ -115,5 +115,6 @@ class _Int8Model:
             return prepared
 
 
-def _suits(config: Any) -> bool:
-    return is_plain_bert(config) and not (config.hidden_size % 4 or config.intermediate_size % 4)
+def _suits(model: Any) -> bool:
+    described = describe(model.base_model)
+    return bool(described and not any(n % 4 for n in described.layers[0].down[0].weight.shape))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edusieve.models.classifiers import files
+from edusieve.models.classifiers import files, layouts
 from edusieve.models.errors import EdusieveError, first_line
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,15 @@ def fetch(name: str, option: str = "--model") -> tuple[ModelRef, Path]:
             f"loaded: save the model again with save_pretrained, or pass another {option}. "
             "For fastText, name the .bin or .ftz file itself."
         )
-    return ModelRef(name, revision, files.fingerprint(path)), path
+    return ModelRef(name, revision, _fingerprint(name, path)), path
+
+
+def _fingerprint(name: str, path: Path) -> str:
+    own = files.fingerprint(path)
+    if path.is_file() or (layout := layouts.read(name, path)).maker != "nvidia":
+        return own
+    with_base = json.dumps([own, layout.config], sort_keys=True)  # That config lies elsewhere.
+    return hashlib.sha256(with_base.encode()).hexdigest()[:32]
 
 
 def _is_whole(path: Path) -> bool:
@@ -103,13 +111,21 @@ def small_model() -> tuple[ModelRef, ModelRef, dict[str, Any]]:
 
 
 def load_pretrained(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]]:
+    """A fresh fp32 model, a tokenizer that knows its limit, and the weights that were missing."""
     import torch
     import transformers
 
     folder = pinned_path(ref)
+    layout = layouts.read(ref.name, folder)
     safe = {"trust_remote_code": False, "local_files_only": True}
+    renames = (
+        {r"^model\.": "deberta.", r"^fc\.": "classifier."} if layout.maker == "nvidia" else None
+    )
     try:
-        config = transformers.AutoConfig.from_pretrained(folder, **safe)
+        if layout.maker:
+            config = transformers.AutoConfig.for_model(**layout.config)
+        else:
+            config = transformers.AutoConfig.from_pretrained(folder, **safe)
         model, report = getattr(transformers, auto_class).from_pretrained(
             folder,
             config=config,
@@ -117,10 +133,11 @@ def load_pretrained(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]
             use_safetensors=True,
             # A config may name an attention kernel on the hub, which is code too.
             attn_implementation=None,
+            key_mapping=renames,
             output_loading_info=True,
             **safe,
         )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **safe)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, **safe)
     except Exception as error:
         raise EdusieveError(
             f"Cannot load {ref.name}: {first_line(error)}. "
@@ -129,7 +146,11 @@ def load_pretrained(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]
     # With no vocabulary on disk, Transformers makes up one that holds only special tokens.
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise EdusieveError(f"{ref.name} has no tokenizer.json. Save its tokenizer beside it.")
-    return model.eval(), tokenizer, sorted(report["missing_keys"])
+    tokenizer.model_max_length, missing = layout.token_limit, sorted(report["missing_keys"])
+    if layout.maker == "nvidia" and model.base_model is not model:
+        model.pooler.dense = torch.nn.Identity()  # Their output layer reads the first token itself.
+        missing = [key for key in missing if not key.startswith("pooler.")]
+    return model.eval(), tokenizer, missing
 
 
 def pinned_path(ref: ModelRef) -> Path:
@@ -143,6 +164,6 @@ def pinned_path(ref: ModelRef) -> Path:
             f"This worker cannot see the model {ref.name}. "
             "Mount it on every worker, or give --model a hub name or a URL."
         )
-    if files.fingerprint(path) != ref.fingerprint:
+    if _fingerprint(ref.name, path) != ref.fingerprint:
         raise EdusieveError(f"The files of {ref.name} changed after launch. Start the run again.")
     return path

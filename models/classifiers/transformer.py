@@ -1,12 +1,13 @@
 """A Transformers sequence classifier. Torch is imported late: a run may have nothing to score."""
 
 import hashlib
-import json
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from edusieve.models.classifiers.interface import Classifier, Running
+from edusieve.models.classifiers import layouts
+from edusieve.models.classifiers.interface import TEXT_ALONE, Classifier, Running
 from edusieve.models.classifiers.source import (
     SMALL,
     SMALL_HEAD,
@@ -14,66 +15,64 @@ from edusieve.models.classifiers.source import (
     load_pretrained,
     small_model,
 )
-from edusieve.models.errors import EdusieveError, first_line
+from edusieve.models.errors import EdusieveError
 from edusieve.models.inference.compute import Compute
 
 Pair = tuple[Any, Any]  # a fresh fp32 model, and its tokenizer
 
-# These number their positions from just after the padding id.
-_ROBERTA_KIN = (
-    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "xmod", "camembert"),
-    *("mpnet", "longformer", "luke", "ibert", "data2vec-text"),
-)
+_FINEPDFS_TOKENS = 2048
+_WEBORGANIZER_LABELS = {"Software Dev.", "Listicle"}  # a topic and a format
 
 
 class Transformer(Classifier):
-    @staticmethod
-    def suits(path: Path) -> bool:
-        return path.is_dir() or path == SMALL_HEAD
-
     @classmethod
-    def pin(cls, ref: ModelRef, path: Path, max_tokens: int | None, windows: str | None) -> Self:
+    def pin(
+        cls,
+        ref: ModelRef,
+        path: Path,
+        max_tokens: int | None = None,
+        windows: str | None = None,
+        template: str | None = None,
+    ) -> Self:
+        """A setting that is not given is as the model's makers have it."""
         if path == SMALL_HEAD:
-            labels: tuple[str, ...] = ()
-            limit = small_model()[2]["max_tokens"]
+            layout = layouts.Layout({}, (), small_model()[2]["max_tokens"])
         else:
-            labels, limit = _read_settings(ref.name, path)
-        if max_tokens is None or max_tokens >= limit:
-            return cls(ref, labels, limit, None, windows)
-        return cls(ref, labels, max_tokens, max_tokens, windows)
-
-    def load(self, compute: Compute) -> Running:
-        from edusieve.models.classifiers.precision import settle
-
-        hardware, [load] = settle({self: self._open}, compute)
-        return self._scorer(load, hardware)
+            layout = layouts.read(ref.name, path)
+            _check_is_classifier(ref.name, layout)
+        windows = windows or _own_windows(ref.name, layout)
+        limit = layout.token_limit
+        if windows == "finepdfs":
+            limit = min(limit, _FINEPDFS_TOKENS)
+        lower = max_tokens if max_tokens and max_tokens < limit else None
+        rule = None if windows == "start" else windows
+        template = template or _own_template(ref.name, layout)
+        return cls(ref, layout.labels, lower or limit, lower, rule, template)
 
     @classmethod
     def load_together(
         cls, classifiers: Sequence[Self], compute: Compute
     ) -> list[tuple[Running, list[Self]]]:
-        if len(classifiers) < 2:
-            return super().load_together(classifiers, compute)
         from edusieve.models.classifiers.precision import settle
+        from edusieve.models.inference.scorer import Scorer
 
         hardware, loads = settle({one: one._open for one in classifiers}, compute)
         passes: dict[Any, tuple[Any, list[Self]]] = {}
+        shared = len(classifiers) > 1
         # One at a time, so that the weights which a model shares are freed before the next comes.
         for classifier, load in zip(classifiers, loads, strict=True):
             opened = [load()]
-            start = classifier._start(*opened[0])
+            start = classifier._start(*opened[0]) if shared else None
             load = _first_from(opened, load)
             if start in passes:
                 passes[start][0].add(load)
             else:
-                passes[start] = classifier._scorer(load, hardware, shared=True), []
+                passes[start] = (
+                    Scorer(load, hardware, windows=classifier.windows, shared=shared),
+                    [],
+                )
             passes[start][1].append(classifier)
         return list(passes.values())
-
-    def _scorer(self, load: Callable[[], Pair], hardware: Any, shared: bool = False) -> Running:
-        from edusieve.models.inference.scorer import Scorer
-
-        return Scorer(load, hardware, ends=self.windows == "ends", shared=shared)
 
     def _open(self) -> Pair:
         model, tokenizer = _load(self.ref)
@@ -90,7 +89,7 @@ class Transformer(Classifier):
         backend.no_padding()  # Both are left over from training, and set anew for every call.
         backend.no_truncation()
         words = hashlib.sha256(backend.to_str().encode()).digest()
-        cut = self.token_cut, self.windows, tokenizer.truncation_side
+        cut = self.token_cut, self.windows, self.template, tokenizer.truncation_side
         return words, tokenizer.split_special_tokens, cut, next(stage_keys(model.base_model))
 
 
@@ -136,22 +135,35 @@ def _load_small(ref: ModelRef) -> Pair:
     return classifier(frozen, load_head(SMALL_HEAD))
 
 
-def _read_settings(name: str, folder: Path) -> tuple[tuple[str, ...], int]:
-    """The model's labels, which are none for one output, and the most tokens that it takes."""
-    try:
-        config = _json(folder / "config.json")
-        tokenizer = _json(folder / "tokenizer_config.json")
-        labels, limit = _labels(config), _token_limit(config, tokenizer)
-    except (ValueError, TypeError, KeyError, OverflowError) as error:
-        raise EdusieveError(
-            f"Cannot load {name}: its JSON files are damaged ({first_line(error)}). "
-            "Save or download the model again."
-        ) from error
-    if "model_type" not in config:
-        raise EdusieveError(
-            f"Cannot load {name}: config.json names no model_type. "
-            "It must be a Transformers model that needs no code of its own."
-        )
+def _repository(name: str) -> str:
+    """The end of a hub name, path or URL. In the hub's cache, two more folders follow it."""
+    return re.split(r"/|--", re.sub(r"/snapshots/\w+$", "", name.rstrip("/")))[-1]
+
+
+def _own_windows(name: str, layout: layouts.Layout) -> str:
+    """Nothing in the files of the FinePDFs classifiers tells them from other ModernBERTs."""
+    is_named = re.match(r"finepdfs[_-].*classifier", _repository(name), re.IGNORECASE)
+    return "finepdfs" if is_named and layout.config["model_type"] == "modernbert" else "start"
+
+
+def _own_template(name: str, layout: layouts.Layout) -> str:
+    """Each of WebOrganizer's classifiers has a twin that was trained without URLs."""
+    if layout.config.get("model_type") != "gte":
+        return TEXT_ALONE
+    if found := re.fullmatch(
+        r"(Topic|Format)Classifier(-NoURL)?", _repository(name), re.IGNORECASE
+    ):
+        return TEXT_ALONE if found[2] else "{url}\n\n{text}"
+    if _WEBORGANIZER_LABELS.isdisjoint(layout.labels):
+        return TEXT_ALONE
+    raise EdusieveError(
+        f"{name} has WebOrganizer's labels, but its name does not say whether it reads URLs. Give "
+        'it the setting template: "{url}\\n\\n{text}", or "{text}" for a -NoURL model.'
+    )
+
+
+def _check_is_classifier(name: str, layout: layouts.Layout) -> None:
+    config, labels = layout.config, layout.labels
     # A bare encoder has two labels by default, and a tagger's weights would load too.
     kinds = config.get("architectures") or []
     if labels and kinds and not any("SequenceClassification" in kind for kind in kinds):
@@ -164,27 +176,3 @@ def _read_settings(name: str, folder: Path) -> tuple[tuple[str, ...], int]:
             f"{name} has {len(labels)} regression outputs, which are neither one score nor "
             "probabilities. Save a model for each output, or pass another --model."
         )
-    return labels, limit
-
-
-def _labels(config: dict[str, Any]) -> tuple[str, ...]:
-    names = dict(config.get("id2label") or {})
-    count = config.get("num_labels", len(names) or 2)
-    if count == 1:
-        return ()
-    if count != len(names):
-        return tuple(f"LABEL_{number}" for number in range(count))
-    return tuple(str(names[str(number)]) for number in range(count))
-
-
-def _token_limit(config: dict[str, Any], tokenizer: dict[str, Any]) -> int:
-    """The tokenizer's own limit, unless the model has fewer positions."""
-    positions = config.get("max_position_embeddings") or config.get("n_positions") or 512
-    if config.get("model_type") in _ROBERTA_KIN:
-        positions -= config.get("pad_token_id", 1) + 1
-    stated = tokenizer.get("model_max_length", tokenizer.get("max_len"))
-    return int(min(stated or positions, positions))
-
-
-def _json(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_text("utf-8"))) if path.exists() else {}

@@ -1,12 +1,25 @@
-"""Where a model is asked to run, and where it really did. Nothing here loads torch."""
+"""Where a model is asked to run, where it really did, and on how much. Nothing loads torch."""
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edusieve.models.errors import EdusieveError
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
+# These number their positions from just after the padding id.
+_ROBERTA_KIN = (
+    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "xmod", "camembert"),
+    *("mpnet", "longformer", "luke", "ibert", "data2vec-text"),
+)
+
+
+def token_limit(config: dict[str, Any]) -> int:
+    """How many tokens a Transformers model has positions for."""
+    positions = config.get("max_position_embeddings") or config.get("n_positions") or 512
+    if config.get("model_type") in _ROBERTA_KIN:
+        positions -= config.get("pad_token_id", 1) + 1
+    return int(positions)
 
 
 def check_device(device: str) -> str:

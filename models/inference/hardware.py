@@ -1,10 +1,12 @@
 """Choose a device and a precision, and the batch shapes that suit them."""
 
+import copy
 import os
 import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -40,6 +42,10 @@ class Hardware:
         if self.device == "cpu":
             return f"{torch.cpu.get_capabilities().get('cpu_name', 'CPU')}, {self.streams} cores"
         return torch.cuda.get_device_name(self.device)
+
+    def own_copy(self, module: Any) -> Any:
+        """Loaded weights map their file, which stays in memory for as long as any of them does."""
+        return copy.deepcopy(module).to(self.device)
 
 
 def choose(device: str = "auto", precision: str = "auto") -> Hardware:

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from edusieve.models.inference import sharing
-from edusieve.models.inference.backends import backend
-from edusieve.models.inference.backends.base import Pages, own_copy
-from edusieve.models.inference.backends.packed import is_plain_bert
+from edusieve.models.inference.architectures import describe, take_head
+from edusieve.models.inference.backends.fused import Fused, Varlen
+from edusieve.models.inference.backends.packed import Packed
+from edusieve.models.inference.backends.padded import Padded
 from edusieve.models.inference.hardware import Hardware
+from edusieve.models.inference.tokens import Pages
 
 
 class Network:
@@ -27,28 +29,20 @@ class Network:
 
     def add(self, model: Any) -> None:
         model.eval().requires_grad_(False)
-        head = torch.nn.Sequential()
-        classifies = model.base_model is not model
-        if classifies and model.config.num_labels > 1:
+        encoder, head = model.base_model, torch.nn.Sequential()
+        if model is not encoder and model.config.num_labels > 1:
             independent = model.config.problem_type == "multi_label_classification"
             head.append(torch.nn.Sigmoid() if independent else torch.nn.Softmax(dim=1))
-        if classifies and is_plain_bert(model.config):
-            pooler = model.bert.pooler.dense
-            head = torch.nn.Sequential(pooler, torch.nn.Tanh(), model.classifier, *head)
-            model = model.bert
-            model.pooler = None
+        if model is not encoder and describe(encoder):
+            model, head = encoder, take_head(model) + head
 
-        keys = sharing.stage_keys(model.base_model) if self._shared else ()
-        share = sharing.Share(keys, self._shares)
+        share = sharing.Share(sharing.stage_keys(encoder) if self._shared else (), self._shares)
         self._shares.append(share)
-        self._models.append((self._body(model, share), own_copy(head, self._hardware)))
-
-    def _body(self, model: Any, share: sharing.Share) -> Callable[[Pages], Tensor]:
-        bare = model.base_model is model
-        if bare and share.skips_all:
-            return share.take
-        self.backend = backend(model, self._hardware, share)
-        return share.giving(share.last, self.backend) if bare else self.backend
+        body: Callable[[Pages], Tensor] = share.take
+        if model is not encoder or not share.skips_all:
+            self.backend = _backend(model, self._hardware, share)
+            body = share.giving(share.last, self.backend) if model is encoder else self.backend
+        self._models.append((body, self._hardware.own_copy(head)))
 
     def __call__(self, pages: Pages) -> Tensor:
         if self.backend.one_by_one and len(pages) > 1:
@@ -56,3 +50,15 @@ class Network:
         with sharing.one_batch():
             outputs = [head(body(pages)) for body, head in self._models]
         return torch.cat(outputs, dim=1).squeeze(1)
+
+
+def _backend(model: Any, hardware: Hardware, share: sharing.Share) -> Packed | Padded:
+    """The fastest that suits."""
+    if hardware.precision == "int8":
+        from edusieve.models.inference.backends.int8 import Int8  # Numba is slow to import.
+
+        return Int8(model, hardware, share)
+    if not describe(model.base_model):
+        return Padded(model, hardware, share)
+    kind = next((kind for kind in (Fused, Varlen) if kind.suits(model, hardware)), Packed)
+    return kind(model, hardware, share)

@@ -1,4 +1,4 @@
-"""Round a BERT classifier's matrices to int8, and measure what that costs in accuracy.
+"""Round a classifier's matrices to int8, and measure what that costs in accuracy.
 
 Only pages that ship with edusieve are used, and each step runs on one core. So the result depends
 on neither the input nor the number of cores.
@@ -12,16 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edusieve.models.inference.backends.base import Pages
+from edusieve.models.inference.architectures import take_head
 from edusieve.models.inference.backends.int8 import Int8
-from edusieve.models.inference.backends.linear import Linear, saturates
+from edusieve.models.inference.backends.linear import Activation, Linear, saturates
 from edusieve.models.inference.backends.packed import Packed
 from edusieve.models.inference.hardware import Hardware, choose
 from edusieve.models.inference.process import single_core_threads
 from edusieve.models.inference.rounding import round_matrix
 from edusieve.models.inference.scorer import Loader
-from edusieve.models.inference.sharing import Share
-from edusieve.models.inference.tokens import PageTokenizer, max_tokens
+from edusieve.models.inference.sharing import Share, layers
+from edusieve.models.inference.tokens import Pages, PageTokenizer
 
 _CALIBRATION_PAGES = 36  # The rest are for the check.
 _MOST_THREADS = 4  # Each takes a few hundred MB.
@@ -32,33 +32,34 @@ def prepare(load: Loader, hardware: Hardware) -> dict[str, Tensor]:
     (model, tokenizer), (published, _), (fresh, _) = load(), load(), load()
     for each in (model, published, fresh):
         each.eval().requires_grad_(False)
-    calibration, check = _pages(model, tokenizer)
+    calibration, check = _pages(tokenizer)
     with single_core_threads(min(hardware.streams, _MOST_THREADS)) as pool:
         recipe = pool.submit(_by_recipe, published, check)
-        watched = _Watched(model.bert)
-        pool.submit(_outputs, model, watched, calibration).result()
+        head, watched = take_head(model), _Watched(model.base_model)
+        pool.submit(_outputs, head, watched, calibration).result()
         watched.recording = False
-        exact = pool.submit(_outputs, model, watched, check)
+        exact = pool.submit(_outputs, head, watched, check)
         matrices = pool.map(
             partial(round_matrix, paired=saturates()), watched.weights, watched.inputs
         )
         del published, watched
-        fresh.bert.prepared = prepared = {
+        prepared = {
             f"{number}.{name}": tensor
             for number, matrix in enumerate(matrices)
             for name, tensor in matrix._asdict().items()
         }
-        ours = pool.submit(lambda: _outputs(model, Int8(fresh.bert, hardware, Share()), check))
+        fresh.base_model.prepared = prepared
+        ours = pool.submit(lambda: _outputs(head, Int8(fresh.base_model, hardware, Share()), check))
     errors = [(outputs.result() - exact.result()).abs().mean() for outputs in (ours, recipe)]
     return prepared | {"check": torch.stack(errors)}
 
 
-def _pages(model: Any, tokenizer: Any) -> tuple[Pages, Pages]:
+def _pages(tokenizer: Any) -> tuple[Pages, Pages]:
     """For calibration, and others for the check. The first are joined to a crawl's length."""
     lines = (files("edusieve.run_configs") / "demo_pages.jsonl").read_text("utf-8").splitlines()
     texts = [json.loads(line)["text"] for line in lines]
     joined = ["\n".join(texts[i : i + 3]) for i in range(0, _CALIBRATION_PAGES, 3)]
-    tokenize = PageTokenizer(tokenizer, max_tokens(model, tokenizer))
+    tokenize = PageTokenizer(tokenizer, tokenizer.model_max_length)
     return tokenize(joined), tokenize(texts[_CALIBRATION_PAGES:])
 
 
@@ -71,8 +72,8 @@ class _Watched(Packed):
         self.recording = True
         super().__init__(model, choose("cpu", "fp32"), Share())
 
-    def _linear(self, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> Linear:
-        multiply = super()._linear(weight, bias, gelu=gelu)
+    def _linear(self, weight: Tensor, bias: Tensor, activation: Activation = None) -> Linear:
+        multiply = super()._linear(weight, bias, activation)
         inputs: list[Tensor] = []
         self.weights.append(weight)
         self.inputs.append(inputs)
@@ -85,15 +86,19 @@ class _Watched(Packed):
         return record
 
 
-def _outputs(model: Any, body: Packed, pages: Pages) -> Tensor:
-    states = torch.cat([body([page]) for page in pages])
-    return model.classifier(model.bert.pooler(states[:, None]))
+def _outputs(head: Any, body: Packed, pages: Pages) -> Tensor:
+    return head(torch.cat([body([page]) for page in pages]))
 
 
 def _by_recipe(model: Any, pages: Pages) -> Tensor:
     """Transformers in bf16. It is played by rounding fp32, since many CPUs are slow at bf16."""
-    for module in model.bfloat16().float().modules():
-        if not list(module.children()) and not isinstance(module, torch.nn.Embedding):
-            module.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16().float())
-            module.register_forward_hook(lambda _, __, output: output.bfloat16().float())
+    for weight in model.parameters():
+        weight.data = weight.data.bfloat16().float()
+    parts = [
+        one for one in model.modules() if isinstance(one, torch.nn.Linear | torch.nn.LayerNorm)
+    ]
+    for part in parts:
+        part.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16().float())
+    for part in (*parts, *layers(model.base_model)):
+        part.register_forward_hook(lambda _, __, output: output.bfloat16().float())
     return torch.cat([model(torch.tensor([page]), return_dict=True).logits for page in pages])

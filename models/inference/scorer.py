@@ -12,12 +12,12 @@ import numpy as np
 import torch
 
 from edusieve.models.errors import BadScoreError, EdusieveError
-from edusieve.models.inference.backends.base import Pages
 from edusieve.models.inference.compute import Setup
 from edusieve.models.inference.hardware import Hardware
 from edusieve.models.inference.network import Network
 from edusieve.models.inference.process import single_core_threads, trim_now_and_then, tune
-from edusieve.models.inference.tokens import FarEnds, PageTokenizer, max_tokens
+from edusieve.models.inference.tokens import Pages
+from edusieve.models.inference.windows import Windows
 from edusieve.models.parallel import groups, map_ahead
 
 log = logging.getLogger(__name__)
@@ -29,16 +29,15 @@ class Scorer:
     """Serves any number of threads. `load` returns a fresh fp32 (model, tokenizer) to take over."""
 
     def __init__(
-        self, load: Loader, hardware: Hardware, *, ends: bool = False, shared: bool = False
+        self, load: Loader, hardware: Hardware, *, windows: str | None = None, shared: bool = False
     ) -> None:
         self.hardware, self._loads = hardware, [load]
         tune(hardware)
         model, tokenizer = load()
-        self.tokenize = PageTokenizer(tokenizer, max_tokens(model, tokenizer))
-        self._far_ends = FarEnds(tokenizer, self.tokenize.max_tokens) if ends else None
+        self._windows = Windows(tokenizer, windows)
         self._network = Network(model, hardware, shared)
         self.setup = Setup(hardware.name, hardware.precision, self._network.backend.name)
-        self._batcher = _Batcher(hardware)
+        self._batch_tokens = hardware.batch_tokens
         # A GPU takes two groups, so that one's batches are queued while the other's results return.
         self._turn = threading.Semaphore(hardware.streams if hardware.device == "cpu" else 2)
         self._pool = single_core_threads(hardware.streams)
@@ -68,15 +67,14 @@ class Scorer:
             yield results
 
     def _run_group(self, texts: list[str]) -> tuple[np.ndarray, int, float]:
-        pages = self.tokenize(texts)
-        ends = self._far_ends(texts, pages) if self._far_ends else {}
+        pages, ends = self._windows(texts)
         pages = [*pages, *ends.values()]
         with self._turn, torch.inference_mode():
             started = time.perf_counter()
-            results = self._batcher.run(self._network, pages)
+            results = self._run(self._network, pages)
             if self.hardware.precision == "fp16" and not np.isfinite(results).all():
                 log.warning("fp16 overflowed: scoring %d pages again in fp32.", len(pages))
-                results = self._batcher.run(self._fp32_network, pages)
+                results = self._run(self._fp32_network, pages)
         if not np.isfinite(results).all():
             raise BadScoreError(
                 f"The model gave NaN or infinity in {self.hardware.precision}. "
@@ -92,29 +90,22 @@ class Scorer:
             network.add(load()[0])
         return network
 
-
-class _Batcher:
-    """Cuts a group's pages into batches that fit in memory."""
-
-    def __init__(self, hardware: Hardware) -> None:
-        self._device, self._tokens = hardware.device, hardware.batch_tokens
-
-    def run(self, network: Callable[[Pages], torch.Tensor], pages: Pages) -> np.ndarray:
-        """The network's result for each page, in order."""
+    def _run(self, network: Callable[[Pages], torch.Tensor], pages: Pages) -> np.ndarray:
+        """The network's result for each page, in order, from batches that fit in memory."""
         order = np.argsort([-len(page) for page in pages], kind="stable")
         pages = [pages[i] for i in order]
         while True:
-            budget = self._tokens
+            budget = self._batch_tokens
             try:
                 results = [network(batch) for batch in _batches(pages, budget)]
                 return _download(torch.cat(results).float())[np.argsort(order)]
             except torch.OutOfMemoryError:
                 if budget <= len(pages[0]):
                     raise EdusieveError(
-                        f"{self._device} has no memory left for even one page. "
+                        f"{self.hardware.device} has no memory left for even one page. "
                         "Stop other work on it, or pass --device cpu."
                     ) from None
-                self._tokens = budget // 2
+                self._batch_tokens = budget // 2
                 log.warning("Out of memory: going on with batches of %d tokens.", budget // 2)
 
 

@@ -19,6 +19,7 @@ _LAYERS = {
     "bert": "encoder.layer",
     "deberta-v2": "encoder.layer",
     "distilbert": "transformer.layer",
+    "gte": "layers",
     "modernbert": "layers",
     "mpnet": "encoder.layer",
     "roberta": "encoder.layer",
@@ -33,9 +34,9 @@ _INERT = re.compile(
 _saved: ContextVar[dict[str, Any]] = ContextVar("saved")
 
 
-def layers(encoder: Any) -> list[Any]:
+def layers(encoder: Any) -> Any:
     path = _LAYERS.get(encoder.config.model_type)
-    return list(encoder.get_submodule(path)) if path else []
+    return encoder.get_submodule(path) if path else torch.nn.ModuleList()
 
 
 def stage_keys(encoder: Any) -> Iterator[str]:
@@ -45,17 +46,19 @@ def stage_keys(encoder: Any) -> Iterator[str]:
     stack = layers(encoder)
     # The last layer is no stage of its own, since a backend may run it for one token only.
     stages = [[layer] for layer in stack[:-1]]
-    stages.append([*stack[-1:], getattr(encoder, "pooler", None)])
+    stages.append([*stack[-1:], *(getattr(encoder, n, None) for n in ("pooler", "final_norm"))])
     staged = {id(weight) for stage in stages for weight in _weights(stage)}
     for weight in _weights([encoder]):
         if id(weight) not in staged:
-            _absorb(total, weight)
-    for number, stage in enumerate(stages, 1):
-        if number == len(stages):
-            # ALBERT's depth shows in no weight.
-            total.update(f"whole {getattr(encoder.config, 'num_hidden_layers', 0)}".encode())
+            total.update(weight.detach().contiguous().numpy().data)
+    for stage in stages:
+        if stage is stages[-1]:  # Neither ALBERT's depth nor ModernBERT's pooling is in a weight.
+            unseen = [
+                getattr(encoder.config, n, 0) for n in ("num_hidden_layers", "classifier_pooling")
+            ]
+            total.update(f"whole {unseen}".encode())
         for weight in _weights(stage):
-            _absorb(total, weight)
+            total.update(weight.detach().contiguous().numpy().data)
         yield total.hexdigest()
 
 
@@ -63,10 +66,6 @@ def _weights(modules: Iterable[Any]) -> Iterator[torch.Tensor]:
     for module in modules:
         if module is not None:
             yield from module.state_dict(keep_vars=True).values()
-
-
-def _absorb(total: Any, weight: torch.Tensor) -> None:
-    total.update(weight.detach().contiguous().numpy().data)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Token ids for the start of each page, equal to the plain tokenizer's."""
 
-import copy
 import re
 import string
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+Pages = Sequence[Sequence[int]]
 
 # Tokenizers other than BERT's cannot be cut exactly, so they see this much of a page per token.
 CHARS_PER_TOKEN_LIMIT = 200
@@ -98,29 +99,6 @@ class PageTokenizer:
         if len(self._tokenizer.pre_tokenizer.pre_tokenize_str(normal)) > 1:
             return "splits"
         return "vanishes" if normal == "aa" else "stays"
-
-
-class FarEnds:
-    """A second window, at the other end of a long page."""
-
-    def __init__(self, tokenizer: Any, max_tokens: int) -> None:
-        mirrored = copy.copy(tokenizer)
-        mirrored.truncation_side = "left" if tokenizer.truncation_side == "right" else "right"
-        self._tokenize, self._max_tokens = PageTokenizer(mirrored, max_tokens), max_tokens
-
-    def __call__(self, texts: Sequence[str], pages: Sequence[Any]) -> dict[int, Any]:
-        """By row, the token ids at the far end of each page that fills its first window."""
-        rows = [row for row, page in enumerate(pages) if len(page) == self._max_tokens]
-        return dict(zip(rows, self._tokenize([texts[row] for row in rows]), strict=True))
-
-
-def max_tokens(model: Any, tokenizer: Any) -> int:
-    """Where pages are cut: the tokenizer's own limit, unless the model has fewer positions."""
-    positions = getattr(model.config, "max_position_embeddings", None) or 512
-    # RoBERTa and its kin number their positions from just after the padding id.
-    reserved = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1) + 1
-    stated = int(tokenizer.model_max_length)
-    return stated if stated <= positions - reserved else positions - reserved
 
 
 def _is_wordwise(tokenizer: Tokenizer) -> bool:

@@ -161,7 +161,9 @@ def _pin(wanted: list[Model], max_tokens: int | None) -> Models:
     for model in wanted:
         storage.refuse_credentials(model.model)
         tokens = max_tokens or model.max_tokens
-        named[model.name] = loading.pin(model.model, max_tokens=tokens, windows=model.windows)
+        named[model.name] = loading.pin(
+            model.model, max_tokens=tokens, windows=model.windows, template=model.template
+        )
     models = Models(named)
     if len({name.casefold() for name in models.schema.names}) < 2 * len(named):
         raise EdusieveError("Two models would give columns of one name. Rename one of them.")
@@ -169,7 +171,8 @@ def _pin(wanted: list[Model], max_tokens: int | None) -> Models:
 
 
 def _pinned(name: str | None, classifier: Classifier) -> Model:
-    return Model(name, classifier.ref.pinned_name, classifier.max_tokens, classifier.windows)
+    settings = classifier.max_tokens, classifier.windows, classifier.template
+    return Model(name, classifier.ref.pinned_name, *settings)
 
 
 def _prefilter(options: CurateOptions, models: Models, rules: Rules) -> SkipUnlikely | None:

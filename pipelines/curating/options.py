@@ -26,6 +26,7 @@ class Model:
     model: str
     max_tokens: int | None = None
     windows: str | None = None
+    template: str | None = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def _model(text: str) -> Model:
 
 
 def _models(text: str) -> list[Model]:
-    example = "Write each as `NAME: MODEL`, or with `model:`, `max_tokens:` and `windows:` below it"
+    example = "Write each as `NAME: MODEL`, or as a map of model, max_tokens, windows and template"
     given: Any = json.loads(text)
     if not isinstance(given, dict) or not given:
         raise EdusieveError(f"`models` must map names to models. {example}.")
@@ -125,12 +126,12 @@ def _models(text: str) -> list[Model]:
         settings = settings if isinstance(settings, dict) else {"model": settings}
         settings = {key.replace("-", "_"): str(value) for key, value in settings.items()}
         model, tokens = settings.pop("model", ""), settings.pop("max_tokens", None)
-        windows = settings.pop("windows", None)
+        windows, template = settings.pop("windows", None), settings.pop("template", None)
         if not re.fullmatch(_NAME, name):
             raise EdusieveError(f"The model name `{name}` may hold only letters, digits and _.")
         if settings or not model or not (tokens is None or tokens.isdecimal()):
             raise EdusieveError(f"The settings of the model `{name}` are wrong. {example}.")
-        models.append(Model(name, model, int(tokens) if tokens else None, windows))
+        models.append(Model(name, model, int(tokens) if tokens else None, windows, template))
     return models
 
 

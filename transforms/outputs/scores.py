@@ -70,6 +70,7 @@ def _model(name: str | None, classifier: Classifier) -> dict[str, Any]:
         "labels": list(classifier.labels),
         "token_cut": classifier.token_cut,
         "windows": classifier.windows,
+        "template": classifier.template,
         "sieve": classifier.sieve,
     }
 

@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.models.classifiers import loading
-from edusieve.models.classifiers.interface import Classifier
+from edusieve.models.classifiers.interface import Classifier, Page
+from edusieve.models.errors import RuleError
 from edusieve.models.inference.compute import Compute
 from edusieve.transforms.engine import phase
 from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.stage import Chunk, StoringStage
+from edusieve.transforms.inputs.pages import text_hashes
 from edusieve.transforms.state.chunks import SavedScores, Scores, Work, add_speed
 from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.output import Output
@@ -39,6 +41,11 @@ class Models:
     def fingerprints(self) -> dict[str | None, str]:
         return {name: classifier.fingerprint for name, classifier in self.named.items()}
 
+    @property
+    def reads(self) -> list[str]:
+        """The input columns that their templates need."""
+        return sorted({column for one in self.classifiers for column in one.reads})
+
     def columns(self, scores: Sequence[np.ndarray]) -> dict[str, pa.Array]:
         columns: dict[str, pa.Array] = {}
         for (name, classifier), values in zip(self.named.items(), scores, strict=True):
@@ -48,6 +55,18 @@ class Models:
     @property
     def schema(self) -> pa.Schema:
         return pa.table(self.columns([one.blank(0) for one in self.classifiers])).schema
+
+
+class _CondensedScores(SavedScores):
+    """Earlier releases saved a probability for each label, however many there were."""
+
+    def __init__(self, output: Output, classifier: Classifier, settings: dict[str, Any]) -> None:
+        super().__init__(output, classifier.fingerprint, settings)
+        self._condense = classifier.condense
+
+    def load(self, key: str, start: int) -> Scores | None:
+        scores = super().load(key, start)
+        return scores and replace(scores, values=self._condense(scores.values))
 
 
 class Score(StoringStage):
@@ -67,9 +86,12 @@ class Score(StoringStage):
         self._output = sources[0][0]
         # By source, and then by model.
         self.saved = [
-            [SavedScores(output, one.fingerprint, settings) for one in models.classifiers]
+            [_CondensedScores(output, one, settings) for one in models.classifiers]
             for output, settings in sources
         ]
+
+    def reads(self, column: str) -> bool:
+        return column in self.models.reads
 
     def fingerprint(self, entry: Entry) -> str:
         return f"{self.models.fingerprints} {self.scored_only}"
@@ -106,7 +128,7 @@ class Score(StoringStage):
 
 class _Page(NamedTuple):
     row: int  # in its chunk
-    text: str
+    content: Page
     needs: tuple[int, ...]  # the models that have no score for it
 
 
@@ -115,8 +137,8 @@ class _ChunkScorer:
 
     def __init__(self, stage: Score, chunk: Chunk) -> None:
         self._stage, self._chunk, rows = stage, chunk, chunk.stop - chunk.start
-        self._text_hash = np.zeros(rows, np.uint64)
-        self.scores = [Scores(one.blank(rows), self._text_hash) for one in stage.models.classifiers]
+        self._classifiers = stage.models.classifiers
+        self.scores = [Scores(c.blank(rows), np.zeros(rows, np.uint64)) for c in self._classifiers]
         key, leads = chunk.task.entry.key, chunk.task.leads_for(chunk.start, chunk.stop)
         places = [(lead.source, one) for lead in leads for one in (key, *lead.keys)]
         self.earlier = [
@@ -137,14 +159,17 @@ class _ChunkScorer:
 
     def _unscored(self, batch: Batch) -> list[_Page]:
         rows, kept = self._rows(batch), np.flatnonzero(batch.kept)
-        self._text_hash[rows] = batch.text_hash
-        for scores, earlier in zip(self.scores, self.earlier, strict=True):
+        contents = _contents(batch, self._stage.models.reads)
+        for one, scores, earlier in zip(self._classifiers, self.scores, self.earlier, strict=True):
+            # A score belongs to all that the model was given, such as the page's URL.
+            given = text_hashes([*map(one.fill, contents)]) if one.reads else batch.text_hash
+            scores.text_hash[rows] = given
             earlier.fill(scores, rows.start + kept)
         missing = np.stack([scores.missing[rows] for scores in self.scores], axis=1)
         if self._stage.scored_only:
             batch.drop(np.where(missing.any(axis=1), "unscored", ""))
         pages = [
-            _Page(rows.start + row, batch.texts[row] or "", tuple(np.flatnonzero(missing[row])))
+            _Page(rows.start + row, contents[row], tuple(np.flatnonzero(missing[row])))
             for row in np.flatnonzero(batch.kept & missing.any(axis=1)).tolist()
         ]
         self._waiting.append((batch, pages[-1].row if pages else -1))
@@ -155,14 +180,14 @@ class _ChunkScorer:
 
     def _score(self, needs: tuple[int, ...], pages: Iterable[_Page]) -> Iterator[None]:
         """Yields after each group of scores."""
-        classifiers = tuple(self._stage.models.classifiers[index] for index in needs)
+        classifiers = tuple(self._classifiers[index] for index in needs)
         setups = loading.setups(classifiers, self._stage.compute)
         sent: deque[int] = deque()
 
-        def texts() -> Iterator[str]:
+        def texts() -> Iterator[Page]:
             for page in pages:
                 sent.append(page.row)
-                yield page.text
+                yield page.content
 
         work = self._chunk.work
         work.began = work.began or time.time()
@@ -191,6 +216,21 @@ class _ChunkScorer:
     def _rows(self, batch: Batch) -> slice:
         first = batch.start - self._chunk.start
         return slice(first, first + len(batch.texts))
+
+
+def _contents(batch: Batch, columns: list[str]) -> list[dict[str, Any]]:
+    """Each page's text, with its values in these columns."""
+    contents = [{"text": text or ""} for text in batch.texts]
+    for name in columns:
+        values = batch.table[name].to_pylist() if name in batch.table.column_names else None
+        if values is None or any(values[row] is None for row in np.flatnonzero(batch.kept)):
+            raise RuleError(
+                f"has pages without a `{name}`, which a model's template needs. Leave them out "
+                f"with --where '{name} IS NOT NULL', or use a model that does not need it."
+            )
+        for content, value in zip(contents, values, strict=True):
+            content[name] = value
+    return contents
 
 
 def _observe(tokens: int, seconds: float) -> None:

@@ -2,14 +2,21 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from edusieve.models.classifiers.fasttext.layout import read_labels
-from edusieve.models.classifiers.interface import Classifier, Observer, Running
+from edusieve.models.classifiers.interface import (
+    MANY_LABELS,
+    TEXT_ALONE,
+    TOP_LABELS,
+    Classifier,
+    Observer,
+    Running,
+)
 from edusieve.models.classifiers.source import ModelRef, pinned_path
 from edusieve.models.errors import BadScoreError, EdusieveError
 from edusieve.models.inference.compute import Compute, Setup
@@ -23,21 +30,27 @@ _GROUP_PAGES = 64
 class FastText(Classifier):
     holds_lock = True
 
-    @staticmethod
-    def suits(path: Path) -> bool:
-        return path.is_file()
-
     @classmethod
-    def pin(cls, ref: ModelRef, path: Path, max_tokens: int | None, windows: str | None) -> Self:
+    def pin(
+        cls,
+        ref: ModelRef,
+        path: Path,
+        max_tokens: int | None,
+        windows: str | None,
+        template: str | None,
+    ) -> Self:
         labels = tuple(label.removeprefix("__label__") for label in read_labels(ref.name, path))
-        if windows:
+        if windows not in (None, "start"):
             raise EdusieveError(f"{ref.name} is fastText, which reads whole pages. Omit windows.")
         if max_tokens:  # No error, since one limit is often set for all of a run's models.
             log.warning("%s is fastText, which reads whole pages whatever max_tokens is.", ref.name)
-        return cls(ref, labels)
+        return cls(ref, labels, template=template or TEXT_ALONE)
 
-    def load(self, compute: Compute) -> Running:
-        return _Predictor(self.ref)
+    @classmethod
+    def load_together(
+        cls, classifiers: Sequence[Self], compute: Compute
+    ) -> list[tuple[Running, list[Self]]]:
+        return [(_Predictor(one.ref), [one]) for one in classifiers]
 
 
 class _Predictor:
@@ -49,6 +62,7 @@ class _Predictor:
         self._name = ref.name
         self._model = fasttext.load_model(str(pinned_path(ref)))
         self._columns = {label: column for column, label in enumerate(self._model.get_labels())}
+        self._asked = -1 if len(self._columns) < MANY_LABELS else TOP_LABELS  # -1 is all.
 
     def stream(self, texts: Iterable[str], observe: Observer | None = None) -> Iterator[np.ndarray]:
         for group in groups(texts, _GROUP_PAGES):
@@ -62,7 +76,7 @@ class _Predictor:
     def _predict(self, text: str) -> np.ndarray:
         broken = f"{self._name} gave NaN or infinity. Download or train it again."
         try:
-            labels, values = self._model.predict(text.replace("\n", " "), k=-1)
+            labels, values = self._model.predict(text.replace("\n", " "), k=self._asked)
         except RuntimeError as error:
             raise BadScoreError(broken) from error
         if not np.isfinite(values).all():

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edusieve.models.inference.backends.base import Pages, own_copy
-from edusieve.models.inference.backends.linear import Linear
+from edusieve.models.errors import first_line
+from edusieve.models.inference.backends.linear import Activation, Linear
 from edusieve.models.inference.backends.packed import Batch, Packed
+from edusieve.models.inference.backends.padded import pooled
+from edusieve.models.inference.compute import token_limit
 from edusieve.models.inference.hardware import Hardware
 from edusieve.models.inference.sharing import Share
+from edusieve.models.inference.tokens import Pages
 
 log = logging.getLogger(__name__)
 
@@ -32,23 +35,23 @@ class Fused(Packed):
 
     @staticmethod
     def suits(model: Any, hardware: Hardware) -> bool:
-        if not (hardware.triton and Packed.suits(model, hardware)):
-            return False
         size = model.config.hidden_size // model.config.num_attention_heads
-        return size in (16, 32, 64, 128) and _proves_right(Fused, model, hardware)
+        usable = hardware.triton and size in (16, 32, 64, 128)
+        return usable and _proves_right(Fused, model, hardware)
 
-    def _linear(self, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> Linear:
+    def _linear(self, weight: Tensor, bias: Tensor, activation: Activation = None) -> Linear:
         # cuBLAS has only GELU's tanh form, whose error is on a par with bf16's but not fp16's.
-        if not gelu or self._hardware.precision != "bf16":
-            return super()._linear(weight, bias, gelu=gelu)
-        weight = weight.to(self._hardware.device, self._hardware.dtype)
-        bias = bias.to(self._hardware.device, self._hardware.dtype)
+        if activation != "gelu" or self._hardware.precision != "bf16":
+            return super()._linear(weight, bias, activation)
+        weight, bias = weight.to(self._hardware.dtype), bias.to(self._hardware.dtype)
         return lambda rows: torch._addmm_activation(bias, rows, weight.T, use_gelu=True)
 
     def _attend(self, qkv: Tensor, batch: Batch) -> Tensor:
         return self._kernels.attend(qkv, batch.bounds, max(batch.lengths), self._heads)
 
-    def _add_norm(self, hidden: Tensor, branch: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
+    def _add_norm(self, hidden: Tensor, branch: Any, norm: Any, pre: bool) -> tuple[Tensor, Any]:
+        if pre:  # The kernel keeps only the normed sum.
+            return super()._add_norm(hidden, branch, norm, pre)
         return hidden, self._kernels.add_norm(hidden, branch, norm, self._hardware.dtype)
 
 
@@ -59,7 +62,7 @@ class Varlen(Packed):
 
     @staticmethod
     def suits(model: Any, hardware: Hardware) -> bool:
-        usable = hardware.triton and hardware.device != "cpu" and Packed.suits(model, hardware)
+        usable = hardware.triton and hardware.device != "cpu"
         return usable and _proves_right(Varlen, model, hardware)
 
     def _attend(self, qkv: Tensor, batch: Batch) -> Tensor:
@@ -74,37 +77,33 @@ class Varlen(Packed):
 
 
 def _proves_right(kind: type[Packed], model: Any, hardware: Hardware) -> bool:
-    if fault := _trial(kind, model, hardware):
-        log.warning("The %s GPU kernels %s. Taking the slower, plain path.", kind.name, fault)
-    return not fault
-
-
-def _trial(kind: type[Packed], model: Any, hardware: Hardware) -> str | None:
-    """What is wrong with the kernels, if anything, judged by Transformers' own pass in fp32."""
+    """Judged by Transformers' own pass in fp32."""
     random = np.random.default_rng(0)
-    lengths = np.minimum(_TRIAL_LENGTHS, model.config.max_position_embeddings)
+    lengths = np.minimum(_TRIAL_LENGTHS, token_limit(model.config.to_dict()))
     pages = [random.integers(model.config.vocab_size, size=length).tolist() for length in lengths]
     try:
         with torch.no_grad():
-            plain = own_copy(model, hardware)
+            plain = hardware.own_copy(model)
             exact = _one_by_one(plain, pages)
             # How much rounding matters depends on the model, so the published recipe sets the bar.
-            allowed = 4 * _distance(_one_by_one(plain.bfloat16(), pages), exact)
+            for weight in plain.parameters():  # Rotary frequencies are buffers, and stay exact.
+                weight.data = weight.data.bfloat16()
+            allowed = 4 * _distance(_one_by_one(plain, pages), exact)
             del plain
-            found = _distance(kind(own_copy(model, hardware), hardware, Share())(pages), exact)
-    except (
-        Exception
-    ) as error:  # No compiler or Python.h, no Triton, a GPU too new for it, and so on.
-        cause = str(error).strip().partition("\n")[0]
-        return f"failed ({type(error).__name__}: {cause})"
-    if found <= allowed:
-        return None
-    return f"disagree with fp32 (by {found:.1%}, where {allowed:.1%} is allowed)"
+            found = _distance(kind(hardware.own_copy(model), hardware, Share())(pages), exact)
+        if found <= allowed:
+            return True
+        fault = f"disagree with fp32 (by {found:.1%}, where {allowed:.1%} is allowed)"
+    except Exception as error:  # No compiler, no Python.h, no Triton, too new a GPU, and so on.
+        fault = f"failed ({type(error).__name__}: {first_line(error)})"
+    log.warning("The %s GPU kernels %s. Taking the slower, plain path.", kind.name, fault)
+    return False
 
 
 def _one_by_one(model: Any, pages: Pages) -> Tensor:
     inputs = [torch.tensor([page], device=model.device) for page in pages]
-    return torch.cat([model(ids, return_dict=True).last_hidden_state[:, 0] for ids in inputs])
+    outputs = [pooled(model, model(ids, return_dict=True), torch.ones_like(ids)) for ids in inputs]
+    return torch.cat(outputs)
 
 
 def _distance(states: Tensor, exact: Tensor) -> float:

@@ -1,7 +1,9 @@
 """The packed pass with int8 multiplies, on a CPU."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import count, pairwise
+from functools import partial
+from itertools import accumulate, count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from torch import Tensor
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.inference.backends import attention, passes
-from edusieve.models.inference.backends.linear import int8_linear, linear
+from edusieve.models.inference.backends.linear import Activation, int8_linear, linear
 from edusieve.models.inference.backends.packed import Batch, Packed
 from edusieve.models.inference.hardware import Hardware
 from edusieve.models.inference.sharing import Share
@@ -31,7 +33,7 @@ class _Rows(NamedTuple):
     values: np.ndarray
     steps: np.ndarray
     bias: np.ndarray
-    gelu: bool  # whether GELU is due after that
+    gelu: bool  # whether GELU is due after that, and a gate if they are twice as wide as the input
     edges: np.ndarray  # each page's first and last token
 
 
@@ -44,7 +46,7 @@ class Int8(Packed):
         self._prepared, self._numbers = model.prepared, count(4 * share.skips)
         super().__init__(model, hardware, share)
 
-    def _linear(self, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> Any:
+    def _linear(self, weight: Tensor, bias: Tensor, activation: Activation = None) -> Any:
         number = next(self._numbers)
         rounded = Rounded(*(self._prepared[f"{number}.{name}"] for name in Rounded._fields))
         matrix = int8_linear(rounded.weight, rounded.steps)
@@ -57,33 +59,44 @@ class Int8(Packed):
             whole, steps, edges = passes.quantize(*rows, centre, gains)
             values = matrix(torch.from_numpy(whole)).numpy()
             values[rows.edges], steps[rows.edges] = exact(torch.from_numpy(edges)).numpy(), 1
-            return _Rows(values, steps, shifted, gelu, rows.edges)
+            return _Rows(values, steps, shifted, bool(activation), rows.edges)
 
         return multiply
 
     def _start(self, batch: Batch) -> tuple[Tensor, Any]:
-        hidden, _ = super()._start(batch)
-        return hidden, _plain(hidden, np.union1d(batch.bounds[:-1], batch.bounds[1:] - 1))
+        hidden, rows = super()._start(batch)
+        edges = np.union1d(batch.bounds[:-1], batch.bounds[1:] - 1)
+        return hidden, rows if isinstance(rows, _Rows) else _plain(hidden, edges)
 
-    def _attend(self, qkv: Any, batch: Batch) -> Any:
-        context = torch.empty(len(qkv.values), self._heads, len(qkv.bias) // (3 * self._heads))
-        for start, stop in pairwise(batch.bounds.tolist()):
-            its_context = context[start:stop].transpose(0, 1)
-            page = torch.empty(3, *its_context.shape, dtype=self._hardware.dtype)
-            rows = qkv.values[start:stop], qkv.steps[start:stop], qkv.bias
-            passes.split_heads(*rows, _bits(page.flatten(0, 1)))
-            if self._hardware.plain_attention:
-                attention.by_multiplies(page, its_context, _exp2)
-            else:
-                attention.by_kernel(page, its_context)
-        return _plain(context.flatten(1), qkv.edges)
-
-    def _add_norm(self, hidden: Tensor, branch: Any, norm: Any) -> tuple[Tensor, Any]:
+    def _add_norm(self, hidden: Tensor, branch: Any, norm: Any, pre: bool) -> tuple[Tensor, Any]:
         if isinstance(branch, Tensor):  # the embeddings
-            return super()._add_norm(hidden, branch, norm)
+            return super()._add_norm(hidden, branch, norm, pre)
+        normed = torch.empty_like(hidden) if pre else hidden
         gains, shifts = norm.weight.numpy(), norm.bias.numpy()
-        passes.add_norm(hidden.numpy(), *branch[:3], gains, shifts, norm.eps)
-        return hidden, _plain(hidden, branch.edges)
+        passes.add_norm(hidden.numpy(), *branch[:3], gains, shifts, norm.eps, normed.numpy())
+        return hidden, _plain(normed, branch.edges)
+
+    def _floats(self, rows: Any) -> Tensor:
+        values, steps, bias = map(torch.from_numpy, rows[:3])
+        return torch.addcmul(bias, values, steps[:, None], out=values)
+
+    def _rotate(self, qkv: Any, batch: Batch, frequencies: Tensor) -> Any:
+        return _plain(super()._rotate(self._floats(qkv), batch, frequencies), qkv.edges)
+
+    @property
+    def _attention(self) -> Callable[..., None]:
+        plain = partial(attention.by_multiplies, exp2=_exp2)
+        return plain if self._hardware.plain_attention else attention.by_kernel
+
+    def _attend_in_spans(self, qkv: Any, lengths: list[int], attend: Callable[..., None]) -> Any:
+        context = torch.empty(len(qkv.values), self._heads, len(qkv.bias) // (3 * self._heads))
+        for start, stop in pairwise(accumulate(lengths, initial=0)):
+            its_context = context[start:stop].transpose(0, 1)
+            span = torch.empty(3, *its_context.shape, dtype=self._hardware.dtype)
+            rows = qkv.values[start:stop], qkv.steps[start:stop], qkv.bias
+            passes.split_heads(*rows, _bits(span.flatten(0, 1)))
+            attend(span, its_context)
+        return _plain(context.flatten(1), qkv.edges)
 
 
 def _plain(rows: Tensor, edges: np.ndarray) -> _Rows:

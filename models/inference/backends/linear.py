@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -11,15 +11,23 @@ from torch import Tensor
 from edusieve.models.inference.hardware import Hardware
 
 Linear = Callable[[Tensor], Tensor]
+# "gated" is GELU of the first half of the outputs, times the second half.
+Activation = Literal["gelu", "gated"] | None
 ZERO = 128  # The int8 multiplies take unsigned inputs.
 
 
-def linear(weight: Tensor, bias: Tensor, hardware: Hardware, *, gelu: bool = False) -> Linear:
+def linear(
+    weight: Tensor, bias: Tensor, hardware: Hardware, activation: Activation = None
+) -> Linear:
+    if activation == "gated":
+        first, second = zip(weight.chunk(2), bias.chunk(2), strict=True)
+        up, gate = linear(*first, hardware, "gelu"), linear(*second, hardware)
+        return lambda rows: up(rows).mul_(gate(rows))
     weight = weight.to(hardware.device, hardware.dtype)
     bias = bias.to(hardware.device, hardware.dtype, copy=True)
     if hardware.onednn:
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, hardware.batch_tokens)
-        after: tuple[Any, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
+        after: tuple[Any, ...] = ("gelu", [], "none") if activation else ("none", [], "")
         return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, packed, bias, *after)
     if (hardware.device, hardware.precision) == ("cpu", "fp32"):
         # MKL is a few percent faster with the matrix stored this way round.
@@ -27,7 +35,7 @@ def linear(weight: Tensor, bias: Tensor, hardware: Hardware, *, gelu: bool = Fal
 
     def multiply(rows: Tensor) -> Tensor:
         result = F.linear(rows, weight, bias)
-        return torch.ops.aten.gelu_(result) if gelu else result
+        return torch.ops.aten.gelu_(result) if activation else result
 
     return multiply
 

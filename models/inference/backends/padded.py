@@ -5,17 +5,14 @@ from functools import partial
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
 
-from edusieve.models.inference.backends.base import Backend, Pages
 from edusieve.models.inference.hardware import Hardware
 from edusieve.models.inference.sharing import Share, layers
+from edusieve.models.inference.tokens import Pages
 
-_LOCAL_QUERIES = 128  # a block, in layers that see only nearby tokens
 
-
-class Padded(Backend):
+class Padded:
     """A model that comes with its head gives the head's outputs, worked out in fp32."""
 
     name = "transformers"
@@ -29,15 +26,11 @@ class Padded(Backend):
             hardware.device == "cpu" or self._padding is None or model.config.is_encoder_decoder
         )
         encoder = model.base_model
-        if model.config.model_type == "modernbert":
-            transformers.AttentionInterface.register("in_blocks", _attend_in_blocks)
-            masks = transformers.AttentionMaskInterface()
-            masks.register("in_blocks", masks["sdpa"])
-            model.set_attn_implementation("in_blocks")
         for stage, layer in enumerate(layers(encoder)[:-1], 1):
             _share(layer, stage, share)
-        for layer in layers(encoder):
-            _round_weights(layer, hardware.dtype)
+        for module in layers(encoder).modules():
+            if isinstance(module, torch.nn.Linear):
+                module.to(hardware.dtype)  # Autocast would round it again for every batch.
         if hardware.dtype != torch.float32:
             encoder.forward = partial(_in_half, encoder.forward, self._device.type, hardware.dtype)
         if encoder is not model and share.last:
@@ -51,28 +44,14 @@ class Padded(Backend):
         mask = torch.arange(ids.shape[1]) < lengths[:, None]
         mask = mask.long().to(self._device)
         output = self._model(ids.to(self._device), attention_mask=mask, return_dict=True)
-        if "logits" in output:
-            return output.logits
-        # A bare encoder gives what its standard head would take: for ModernBERT, maybe a mean.
-        if getattr(self._model.config, "classifier_pooling", None) == "mean":
-            return (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-        return output.last_hidden_state[:, 0]
+        return output.logits if "logits" in output else pooled(self._model, output, mask)
 
 
-def _attend_in_blocks(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
-) -> tuple[Tensor, None]:
-    """Transformers' attention, except that a local layer skips the keys that its mask hides."""
-    attend, reach = transformers.AttentionInterface()["sdpa"], module.sliding_window
-    if reach is None or mask is None:
-        return attend(module, query, key, value, mask, **options)
-    blocks = []
-    for start in range(0, query.shape[2], _LOCAL_QUERIES):
-        rows = slice(start, start + _LOCAL_QUERIES)
-        near = slice(max(0, start - reach + 1), rows.stop + reach - 1)
-        parts = query[:, :, rows], key[:, :, near], value[:, :, near], mask[:, :, rows, near]
-        blocks.append(attend(module, *parts, **options)[0])
-    return torch.cat(blocks, 1), None
+def pooled(encoder: Any, output: Any, mask: Tensor) -> Tensor:
+    """What an encoder's standard head would take: for ModernBERT, maybe a mean."""
+    if getattr(encoder.config, "classifier_pooling", None) == "mean":
+        return (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+    return output.last_hidden_state[:, 0]
 
 
 def _share(module: Any, stage: int, share: Share) -> None:
@@ -83,13 +62,6 @@ def _share(module: Any, stage: int, share: Share) -> None:
     module.forward = share.take
     for name, _ in list(module.named_children()):
         delattr(module, name)
-
-
-def _round_weights(layer: Any, dtype: torch.dtype) -> None:
-    """Autocast would round them again for every batch."""
-    for module in layer.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.to(dtype)
 
 
 def _in_half(

@@ -48,16 +48,22 @@ def quantize(
 
     Returns the bytes, each token's step, and the tokens at `edges`, only centred.
     """
-    tokens, width = values.shape
+    tokens, width = len(values), len(centre)
     rounded, new_steps = np.empty((tokens, width), np.uint8), np.empty(tokens, float32)
     exact, edge = np.empty((len(edges), width), float32), 0
     row, rotated = np.empty(width, float32), np.empty(width, float32)
     bits = rotated.view(np.int32)
     for token in range(tokens):
         step = steps[token]
-        for i in range(width):
-            value = values[token, i] * step + bias[i]
-            row[i] = ((_gelu(value) if gelu else value) - centre[i]) * gains[i]
+        if len(bias) == width:
+            for i in range(width):
+                value = values[token, i] * step + bias[i]
+                row[i] = ((_gelu(value) if gelu else value) - centre[i]) * gains[i]
+        else:
+            gates, shifts = values[token, width:], bias[width:]
+            for i in range(width):
+                value = _gelu(values[token, i] * step + bias[i]) * (gates[i] * step + shifts[i])
+                row[i] = (value - centre[i]) * gains[i]
         if token == edges[edge]:
             for i in range(width):
                 exact[edge, i] = row[i] / gains[i]
@@ -82,8 +88,9 @@ def add_norm(
     gains: ndarray,
     shifts: ndarray,
     epsilon: float,
+    normed: ndarray,
 ) -> None:
-    """Overwrite `hidden` with the layer norm of its sum with a multiply's result."""
+    """Add a multiply's result to `hidden`, and norm it into `normed`, which may be `hidden`."""
     tokens, width = hidden.shape
     row = np.empty(width, float32)
     for token in range(tokens):
@@ -96,7 +103,9 @@ def add_norm(
             squares += (row[i] - mean) * (row[i] - mean)
         scale = float32(1 / np.sqrt(squares / width + epsilon))
         for i in range(width):
-            hidden[token, i] = (row[i] - mean) * scale * gains[i] + shifts[i]
+            hidden[token, i] = row[i]
+        for i in range(width):
+            normed[token, i] = (row[i] - mean) * scale * gains[i] + shifts[i]
 
 
 @_cached
@@ -106,11 +115,8 @@ def split_heads(values: ndarray, steps: ndarray, bias: ndarray, heads: ndarray) 
     for token in range(tokens):
         step = steps[token]
         for head in range(count):
-            row, shifts, bits = (
-                values[token, head * size :],
-                bias[head * size :],
-                heads[head, token],
-            )
+            row, shifts = values[token, head * size :], bias[head * size :]
+            bits = heads[head, token]
             for i in range(size):
                 bits[i] = _to_bits(row[i] * step + shifts[i], heads.itemsize)
 
