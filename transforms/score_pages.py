@@ -25,6 +25,7 @@ class ScorePages(beam.PTransform):
         max_tokens: int | None = None,
         windows: str | None = None,
         template: str | None = None,
+        probs: str | None = None,
         batch_size: int = 256,
     ) -> None:
         super().__init__(f"ScorePages({name})" if name else None)
@@ -38,6 +39,7 @@ class ScorePages(beam.PTransform):
             max_tokens=max_tokens,
             windows=windows,
             template=template,
+            probs=probs,
         )
         self._text_column, self._batch_size = text_column, batch_size
 

@@ -26,6 +26,7 @@ class Classifier:
         max_tokens: int | None = None,
         windows: str | None = None,
         template: str | None = None,
+        probs: str | None = None,
     ) -> None:
         if not isinstance(model, str | os.PathLike) or not model:
             raise EdusieveError(f"The model must be a hub name, a path or a URL, not {model!r}.")
@@ -33,7 +34,7 @@ class Classifier:
             raise EdusieveError(f"The name must be a word such as edu or tox_2, not {name!r}.")
         self._compute = Compute(str(device), precision)
         self._classifier = loading.pin(
-            os.fspath(model), max_tokens=max_tokens, windows=windows, template=template
+            os.fspath(model), max_tokens=max_tokens, windows=windows, template=template, probs=probs
         )
         self._name = name
 

@@ -20,8 +20,7 @@ Observer = Callable[[int, float], None]
 Page = str | Mapping[str, Any]
 
 TEXT_ALONE = "{text}"
-MANY_LABELS = 2000  # With so many, a field for each would pass the limit on a shard's fields.
-TOP_LABELS = 5  # are kept in their place
+TOP_LABELS = 5
 
 
 class Running(Protocol):
@@ -43,6 +42,7 @@ class Classifier(ABC):
     max_tokens: int | None = None  # set only where it is below the model's own limit
     windows: str | None = None  # None for a page's start alone
     template: str = TEXT_ALONE
+    probs: str = "all"  # or "top", to keep only those of the likeliest labels
     sieve: dict[str, Any] | None = field(default=None, compare=False)  # a filter's prompt and audit
 
     # Whether it scores on one core while holding Python's lock, so that only processes scale it.
@@ -52,8 +52,8 @@ class Classifier(ABC):
     def fingerprint(self) -> str:
         """Equal for classifiers that give the same scores."""
         described = f"{self.ref.fingerprint} {self.max_tokens} {self.windows}"
-        if self.template != TEXT_ALONE:
-            described += f" {self.template}"
+        if (self.template, self.probs) != (TEXT_ALONE, "all"):
+            described += f" {self.probs} {self.template}"
         elif self.max_tokens is None and self.windows is None:
             return self.ref.fingerprint
         return hashlib.sha256(described.encode()).hexdigest()[:32]
@@ -79,21 +79,21 @@ class Classifier(ABC):
         return self.template.format_map({"text": page} if isinstance(page, str) else page)
 
     def condense(self, outputs: np.ndarray) -> np.ndarray:
-        """The scores to keep. Of many labels: the highest probabilities, and then their indices."""
-        if len(self.labels) < MANY_LABELS or outputs.shape[1] < MANY_LABELS:
+        """The scores to keep. For `top`: the highest probabilities, and then their indices."""
+        if self.probs == "all":
             return outputs
         best = np.argsort(-outputs, axis=1, kind="stable")[:, :TOP_LABELS]
         return np.hstack([np.take_along_axis(outputs, best, axis=1), best], dtype=np.float32)
 
     def blank(self, pages: int) -> np.ndarray:
         """Room for the scores of some pages. NaN stands for a page that has none."""
-        width = len(self.labels) if len(self.labels) < MANY_LABELS else 2 * TOP_LABELS
+        width = len(self.labels) if self.probs == "all" else 2 * min(len(self.labels), TOP_LABELS)
         return np.full((pages, width) if width else pages, np.nan, np.float32)
 
     def columns(self, scores: np.ndarray, name: str | None = None) -> dict[str, pa.Array]:
         if not self.labels:
             columns = _score_columns(scores)
-        elif len(self.labels) < MANY_LABELS:
+        elif self.probs == "all":
             columns = _label_columns(scores, self.labels)
         else:
             columns = _top_columns(scores, self.labels)
@@ -120,7 +120,8 @@ def _label_columns(probs: np.ndarray, labels: tuple[str, ...]) -> dict[str, pa.A
 
 
 def _top_columns(scores: np.ndarray, labels: tuple[str, ...]) -> dict[str, pa.Array]:
-    probs, indices = scores[:, :TOP_LABELS], np.nan_to_num(scores[:, TOP_LABELS:]).astype(np.int32)
+    probs, indices = np.hsplit(scores, 2)
+    indices = np.nan_to_num(indices).astype(np.int32)
     names, missing, possible = pa.array(labels, pa.string()), np.isnan(probs[:, 0]), probs > 0
     fields = [names.take(indices[possible]), pa.array(probs[possible], pa.float64())]
     entries = pa.StructArray.from_arrays(fields, ["label", "prob"])

@@ -24,6 +24,7 @@ from edusieve.models.inference.compute import Compute, Setup
 log = logging.getLogger(__name__)
 
 FEWEST_TOKENS = 8
+MANY_LABELS = 2000  # With so many, a field for each passes the limit on an input's fields.
 
 
 class _Place(NamedTuple):
@@ -41,6 +42,7 @@ def pin(
     max_tokens: int | None = None,
     windows: str | None = None,
     template: str | None = None,
+    probs: str | None = None,
 ) -> Classifier:
     """Fetch a model and check its settings, without loading it."""
     if max_tokens is not None and (type(max_tokens) is not int or max_tokens < FEWEST_TOKENS):
@@ -61,7 +63,10 @@ def pin(
     for label, count in Counter(label.lower() for label in classifier.labels).items():
         if count > 1 or not label:
             raise EdusieveError(f"{name} needs a distinct name for each label. Rename {label!r}.")
-    return replace(classifier, sieve=sieve_facts(name, path))
+    if probs not in (None, "all", "top") or (probs == "top" and not classifier.labels):
+        raise EdusieveError(f"probs must be all or, for a model with labels, top. Not {probs!r}.")
+    probs = probs or ("top" if len(classifier.labels) >= MANY_LABELS else "all")
+    return replace(classifier, probs=probs, sieve=sieve_facts(name, path))
 
 
 def _is_template(template: str) -> bool:

@@ -75,8 +75,7 @@ def _models(lenders: list[Lender]) -> list[Model]:
     models: dict[str | None, tuple[Model, str]] = {}
     for lender in lenders:
         for name, settings in lender.models.items():
-            settings["windows"] = settings.get("windows") or "start"  # not the model's default
-            found = Model(name, **settings), lender.fingerprints[name]
+            found = Model(name, **settings).as_made(settings), lender.fingerprints[name]
             if models.setdefault(name, found)[1] != found[1]:
                 raise EdusieveError(
                     "The outputs in --scores have different models under one name. "

@@ -44,7 +44,10 @@ def make_job(
     if not (run.part or options.asked.scored_only):
         check_parts(lenders, files, "--scores")
     users = [UserStage(given, changes_text=False) for given in run.stages or ()]
-    models = _pin(options.models or [Model(None, PUBLISHED)], options.max_tokens)
+    wanted = options.models or [Model(None, PUBLISHED)]
+    if record:
+        wanted = [one.as_made(Lender(output, record).models.get(one.name, {})) for one in wanted]
+    models = _pin(wanted, options.max_tokens)
     added = [column for stage in users for column in stage.columns]
     aside = Aside.of("score", "int_score", *models.schema.names, *added)
     rules = make_rules(options.asked, models, users, aside, ledger.columns(), files)
@@ -162,7 +165,11 @@ def _pin(wanted: list[Model], max_tokens: int | None) -> Models:
         storage.refuse_credentials(model.model)
         tokens = max_tokens or model.max_tokens
         named[model.name] = loading.pin(
-            model.model, max_tokens=tokens, windows=model.windows, template=model.template
+            model.model,
+            max_tokens=tokens,
+            windows=model.windows,
+            template=model.template,
+            probs=model.probs,
         )
     models = Models(named)
     if len({name.casefold() for name in models.schema.names}) < 2 * len(named):
@@ -171,7 +178,7 @@ def _pin(wanted: list[Model], max_tokens: int | None) -> Models:
 
 
 def _pinned(name: str | None, classifier: Classifier) -> Model:
-    settings = classifier.max_tokens, classifier.windows, classifier.template
+    settings = classifier.max_tokens, classifier.windows, classifier.template, classifier.probs
     return Model(name, classifier.ref.pinned_name, *settings)
 
 

@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -27,6 +27,12 @@ class Model:
     max_tokens: int | None = None
     windows: str | None = None
     template: str | None = None
+    probs: str | None = None
+
+    def as_made(self, recorded: dict[str, Any]) -> "Model":
+        """An output that was made without a model's own defaults, as older ones were, stays so."""
+        windows = self.windows or (None if recorded.get("windows") else "start")
+        return replace(self, windows=windows, probs=self.probs or recorded.get("probs", "all"))
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ def _model(text: str) -> Model:
 
 
 def _models(text: str) -> list[Model]:
-    example = "Write each as `NAME: MODEL`, or as a map of model, max_tokens, windows and template"
+    example = "Write each as `NAME: MODEL`, or map model, max_tokens, windows, template and probs"
     given: Any = json.loads(text)
     if not isinstance(given, dict) or not given:
         raise EdusieveError(f"`models` must map names to models. {example}.")
@@ -126,12 +132,12 @@ def _models(text: str) -> list[Model]:
         settings = settings if isinstance(settings, dict) else {"model": settings}
         settings = {key.replace("-", "_"): str(value) for key, value in settings.items()}
         model, tokens = settings.pop("model", ""), settings.pop("max_tokens", None)
-        windows, template = settings.pop("windows", None), settings.pop("template", None)
+        others = [settings.pop(key, None) for key in ("windows", "template", "probs")]
         if not re.fullmatch(_NAME, name):
             raise EdusieveError(f"The model name `{name}` may hold only letters, digits and _.")
         if settings or not model or not (tokens is None or tokens.isdecimal()):
             raise EdusieveError(f"The settings of the model `{name}` are wrong. {example}.")
-        models.append(Model(name, model, int(tokens) if tokens else None, windows, template))
+        models.append(Model(name, model, int(tokens) if tokens else None, *others))
     return models
 
 

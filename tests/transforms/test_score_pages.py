@@ -40,6 +40,15 @@ def test_named_steps_add_their_own_columns(model):
         assert_that(pages | ScorePages(model, name="a") | ScorePages(model, name="b"), check)
 
 
+def test_a_template_reads_the_pages_other_fields(model):
+    def check(rows):
+        assert rows[0]["score"] == pytest.approx(card_scores(model, ["oil: the cell"])[0], abs=1e-4)
+
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        pages = pipeline | beam.Create([{"text": "the cell", "url": "oil"}])
+        assert_that(pages | ScorePages(model, template="{url}: {text}", precision="fp32"), check)
+
+
 @pytest.mark.parametrize("option", [{"precision": "float16"}, {"device": "gpu"}, {"batch_size": 0}])
 def test_a_bad_option_is_refused_before_the_pipeline_runs(model, option):
     with pytest.raises(EdusieveError, match=next(iter(option))):

@@ -57,18 +57,6 @@ class Models:
         return pa.table(self.columns([one.blank(0) for one in self.classifiers])).schema
 
 
-class _CondensedScores(SavedScores):
-    """Earlier releases saved a probability for each label, however many there were."""
-
-    def __init__(self, output: Output, classifier: Classifier, settings: dict[str, Any]) -> None:
-        super().__init__(output, classifier.fingerprint, settings)
-        self._condense = classifier.condense
-
-    def load(self, key: str, start: int) -> Scores | None:
-        scores = super().load(key, start)
-        return scores and replace(scores, values=self._condense(scores.values))
-
-
 class Score(StoringStage):
     """`sources` are the run's own output and then each lender, with the settings that they have."""
 
@@ -86,7 +74,7 @@ class Score(StoringStage):
         self._output = sources[0][0]
         # By source, and then by model.
         self.saved = [
-            [_CondensedScores(output, one, settings) for one in models.classifiers]
+            [SavedScores(output, one.fingerprint, settings) for one in models.classifiers]
             for output, settings in sources
         ]
 
@@ -222,8 +210,9 @@ def _contents(batch: Batch, columns: list[str]) -> list[dict[str, Any]]:
     """Each page's text, with its values in these columns."""
     contents = [{"text": text or ""} for text in batch.texts]
     for name in columns:
-        values = batch.table[name].to_pylist() if name in batch.table.column_names else None
-        if values is None or any(values[row] is None for row in np.flatnonzero(batch.kept)):
+        has_it = name in batch.table.column_names
+        values = batch.table[name].to_pylist() if has_it else [None] * len(contents)
+        if any(values[row] is None for row in np.flatnonzero(batch.kept)):
             raise RuleError(
                 f"has pages without a `{name}`, which a model's template needs. Leave them out "
                 f"with --where '{name} IS NOT NULL', or use a model that does not need it."

@@ -10,7 +10,6 @@ import numpy as np
 
 from edusieve.models.classifiers.fasttext.layout import read_labels
 from edusieve.models.classifiers.interface import (
-    MANY_LABELS,
     TEXT_ALONE,
     TOP_LABELS,
     Classifier,
@@ -50,19 +49,19 @@ class FastText(Classifier):
     def load_together(
         cls, classifiers: Sequence[Self], compute: Compute
     ) -> list[tuple[Running, list[Self]]]:
-        return [(_Predictor(one.ref), [one]) for one in classifiers]
+        return [(_Predictor(one), [one]) for one in classifiers]
 
 
 class _Predictor:
     setup = Setup("CPU", "fp32", "fasttext")
 
-    def __init__(self, ref: ModelRef) -> None:
+    def __init__(self, classifier: Classifier) -> None:
         import fasttext
 
-        self._name = ref.name
-        self._model = fasttext.load_model(str(pinned_path(ref)))
+        self._name = classifier.ref.name
+        self._model = fasttext.load_model(str(pinned_path(classifier.ref)))
         self._columns = {label: column for column, label in enumerate(self._model.get_labels())}
-        self._asked = -1 if len(self._columns) < MANY_LABELS else TOP_LABELS  # -1 is all.
+        self._asked = -1 if classifier.probs == "all" else TOP_LABELS
 
     def stream(self, texts: Iterable[str], observe: Observer | None = None) -> Iterator[np.ndarray]:
         for group in groups(texts, _GROUP_PAGES):

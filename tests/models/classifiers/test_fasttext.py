@@ -65,6 +65,15 @@ def test_equals_the_library(trained, kind):
         assert probs[label] == values[0]
 
 
+def test_top_gives_all_labels_in_order_where_there_are_few(trained):
+    every, top = (
+        edusieve.Classifier(trained["softmax"], probs=way)(PAGES) for way in ("all", "top")
+    )
+    for probs, entries in zip(every["probs"], top["top"], strict=True):
+        ranked = sorted(probs.items(), key=lambda pair: -pair[1])
+        assert [(entry["label"], entry["prob"]) for entry in entries] == ranked
+
+
 def test_needs_no_torch(trained):
     script = f"import sys, edusieve; edusieve.Classifier({str(trained['softmax'])!r})(['a'])"
     script += "; assert not {'torch', 'transformers'} & set(sys.modules)"

@@ -60,7 +60,7 @@ def test_int8_is_close_to_fp32_and_the_check_says_how_close(model, tmp_path):
     assert 1e-4 < error < 0.03
     found, _ = precision.load_file(*tmp_path.glob("cache/int8/*.safetensors"))["check"]
     network, tokenizer = load_classifier(resolve(model))
-    calibration, pages = preparation._pages(network, tokenizer)
+    calibration, pages = preparation._pages(tokenizer)
     assert not any(page[:20] == other[:20] for page in pages for other in calibration)
     with torch.no_grad():
         errors = [scorer._network([ids]) - network(torch.tensor([ids])).logits for ids in pages]
@@ -128,16 +128,28 @@ def test_a_model_that_fails_the_check_gets_int8_only_when_asked(model, check, ca
 
 
 def test_auto_prepares_nothing_that_would_not_be_faster(model, tmp_path, check, monkeypatch):
-    assert pinned(tmp_path / "other", "roberta").load(LARGE_RUN).setup.precision == USUAL
+    assert pinned(tmp_path / "other", "mpnet").load(LARGE_RUN).setup.precision == USUAL
     monkeypatch.setattr(precision, "_NARROWEST", 33)
     assert loading.pin(model).load(LARGE_RUN).setup.precision == USUAL
 
 
-def test_models_that_share_a_pass_keep_their_own_int8_scores(tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("bert", {}),
+        ("roberta", {}),
+        ("distilbert", {"hidden_dim": 32}),
+        ("gte", {}),
+        ("modernbert", {"local_attention": 8, "classifier_pooling": "mean"}),
+    ],
+)
+def test_models_that_share_a_pass_keep_their_own_int8_scores(tmp_path, kind, options):
     changes = [None, ["classifier"], [".1."]]
-    models = [pinned(tmp_path / str(n), change=change) for n, change in enumerate(changes)]
+    models = [pinned(tmp_path / str(n), kind, c, **options) for n, c in enumerate(changes)]
     [(scorer, _)] = Transformer.load_together(models, INT8)
     assert np.array_equal(scorer(PAGES).T, [model.load(INT8)(PAGES) for model in models])
+    exact = card_scores(tmp_path / "0", PAGES[:-1])
+    assert 1e-4 < np.abs(scorer(PAGES[:-1])[:, 0] - exact).mean() < 0.06 * exact.std()
 
 
 def test_auto_does_not_split_a_shared_pass(tmp_path, check):
@@ -148,7 +160,7 @@ def test_auto_does_not_split_a_shared_pass(tmp_path, check):
 
 
 def test_int8_is_refused_where_it_cannot_run(tmp_path, encoder, monkeypatch):
-    for name, options in {"roberta": {}, "bert": {"intermediate_size": 30}}.items():
+    for name, options in {"mpnet": {}, "bert": {"intermediate_size": 30}}.items():
         with pytest.raises(EdusieveError, match=r"int8 is for BERT.*Leave out --precision"):
             pinned(tmp_path / name, name, **options).load(INT8)
     with pytest.raises(EdusieveError, match="Train with another --precision"):

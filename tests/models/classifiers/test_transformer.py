@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ import transformers
 import edusieve
 from edusieve.models.classifiers import loading
 from edusieve.models.errors import EdusieveError
-from edusieve.models.inference.tokens import max_tokens
 from edusieve.pipelines import evaluate, prefilter
 from tests.curating import ROOT
 from tests.models.classifiers.models import FP32, scores, tiny
@@ -64,9 +64,9 @@ def test_the_real_sst2_model_equals_the_librarys_pipeline():
     ],
 )
 def test_each_architecture_equals_the_librarys_pipeline(tmp_path, kind, tokenizer, options):
-    model, words = tiny(tmp_path, kind, tokenizer, max_position_embeddings=130, **options)
+    tiny(tmp_path, kind, tokenizer, max_position_embeddings=130, **options)
     classifier = loading.pin(str(tmp_path))
-    assert classifier.token_cut == max_tokens(model, words)
+    assert classifier.token_cut == (128 if kind in ("xlm-roberta", "mpnet") else 130)
     (found,) = scores([classifier], PAGES)
     assert found.shape == classifier.blank(len(PAGES)).shape
     expected = library(str(tmp_path), PAGES, max_length=classifier.token_cut)
@@ -94,10 +94,14 @@ def test_the_fingerprint_changes_only_with_the_scores(model):
     assert plain == roomy
     assert (plain.fingerprint, plain.token_cut, plain.labels) == (plain.ref.fingerprint, 512, ())
     options = [{"max_tokens": n, "windows": w} for n in (None, 16, 32) for w in (None, "ends")]
+    options += [{"template": "a {text}"}, {"template": "b {text}"}, {"windows": "finepdfs"}]
     pinned = [loading.pin(model, **each) for each in options]
+    assert pinned[3].fingerprint == sha256(f"{plain.fingerprint} 16 ends".encode()).hexdigest()[:32]
+    assert plain == loading.pin(model, windows="start", template="{text}")
     assert len({each.fingerprint for each in pinned}) == len(options)
     for each in pinned:
-        again = loading.pin(each.ref.pinned_name, max_tokens=each.max_tokens, windows=each.windows)
+        settings = {name: vars(each)[name] for name in ("max_tokens", "windows", "template")}
+        again = loading.pin(each.ref.pinned_name, **settings)
         assert {each, again, pickle.loads(pickle.dumps(each))} == {each}
 
 
@@ -108,7 +112,13 @@ def test_pinning_loads_no_torch(model):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"max_tokens": n} for n in (0, 7, "512", 9.5, True)] + [{"windows": "both"}]
+    "setting",
+    [{"max_tokens": n} for n in (0, 7, "512", 9.5, True)]
+    + [{"windows": "both"}, {"probs": "top"}, {"probs": "5"}]
+    + [
+        {"template": t}
+        for t in ("", "{url}", "{text", "{text}{}", "{text.upper}", "{text!r}", "{text:9}", 3)
+    ],
 )
 def test_bad_settings_are_refused(model, setting):
     with pytest.raises(EdusieveError, match=next(iter(setting))):

@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +13,7 @@ from edusieve.models.inference.hardware import choose
 from edusieve.models.inference.scorer import Scorer
 from edusieve.models.keep import Keep, int_score
 from tests.models.inference.test_devices import GPU_SHAPES, PAGES, scorer
-from tests.support import card_scores, tiny_classifier, tokenizer
+from tests.support import card_scores
 
 
 @pytest.fixture(scope="module")
@@ -25,18 +24,6 @@ def expected(model):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
 def test_packed_onednn_weights_give_the_same_scores(model, expected):
     assert scorer(model, onednn=True)(PAGES) == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.parametrize("kind", ["distilbert", "roberta"])
-def test_other_architectures_equal_the_cards_snippet(tmp_path, kind):
-    shape = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
-    shape |= {"intermediate_size": 32, "hidden_dim": 32, "max_position_embeddings": 514}
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=len(tokenizer()), num_labels=1, initializer_range=0.2, **shape
-    )
-    config.pad_token_id = 0
-    folder = tiny_classifier(tmp_path, config=config)
-    assert scorer(folder)(PAGES) == pytest.approx(card_scores(folder, PAGES), abs=1e-4)
 
 
 def test_threads_share_one_scorer_and_get_identical_scores(model):
@@ -87,16 +74,3 @@ def test_the_published_weights_score_the_cards_sentence():
         pytest.skip("the published weights cannot be downloaded")
     scores = scorer(PUBLISHED)(["This is a test sentence."])
     assert scores == pytest.approx([0.07964489609003067], abs=1e-4)
-
-
-@pytest.mark.parametrize("window", [8, 128])
-def test_modernberts_local_layers_see_the_same_tokens_in_blocks(tmp_path, window):
-    shape = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 3}
-    shape |= {"intermediate_size": 32, "local_attention": window, "classifier_pooling": "mean"}
-    config = transformers.ModernBertConfig(
-        vocab_size=len(tokenizer()), num_labels=1, initializer_range=0.2, pad_token_id=0, **shape
-    )
-    folder, pages = tiny_classifier(tmp_path, config=config), PAGES[-5:]
-    expected, ours = card_scores(folder, pages), scorer(folder, **GPU_SHAPES)
-    for ours._network.backend.one_by_one in (True, False):
-        assert ours(pages) == pytest.approx(expected, abs=1e-4)

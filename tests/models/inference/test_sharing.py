@@ -15,7 +15,7 @@ from tests.support import texts, tokenizer
 
 PAGES = texts(9)
 HEAD = ["classifier", "pooler", "head", "score"]
-KINDS = ["bert", "deberta-v2", "distilbert", "modernbert", "mpnet", "roberta", "xlm-roberta"]
+KINDS = ["bert", "deberta-v2", "distilbert", "gte", "modernbert", "mpnet", "roberta"]
 OPTIONS = {
     "deberta-v2": {"pooler_hidden_size": 32, "relative_attention": True, "conv_kernel_size": 3},
     "distilbert": {"hidden_dim": 32},
@@ -67,10 +67,22 @@ def test_ten_heads_do_little_more_arithmetic_than_one(tmp_path, kind, monkeypatc
     def work(classifiers):
         ((scorer, _),) = Transformer.load_together(classifiers, FP32)
         with FlopCounterMode(display=False) as counter, torch.no_grad():
-            scorer._network(scorer.tokenize([" ".join(PAGES)]))
+            scorer._network(scorer._windows([" ".join(PAGES)])[0])
         return counter.get_total_flops()
 
     assert work(heads[:1]) < work(heads) < 1.05 * work(heads[:1])
+
+
+def test_modernberts_that_differ_in_pooling_or_the_final_norm_share_the_other_layers(tmp_path):
+    models = [
+        pinned(tmp_path / way, "modernbert", classifier_pooling=way) for way in ("mean", "cls")
+    ]
+    model, _ = tiny(tmp_path / "norm", "modernbert")
+    model.model.final_norm.weight.data[0] = 3
+    model.save_pretrained(tmp_path / "norm")
+    models.append(loading.pin(str(tmp_path / "norm")))
+    assert skipped(models) == [[0, 2, 2]]
+    assert np.array_equal(scores(models, PAGES), [apart(each) for each in models])
 
 
 def test_a_model_with_one_more_layer_shares_the_others(tmp_path):
@@ -96,6 +108,7 @@ def test_equal_weights_are_not_shared_when_anything_else_differs(tmp_path):
         pinned(tmp_path / "norm", "bert", layer_norm_eps=0.1),
         loading.pin(first.ref.name, max_tokens=16),
         loading.pin(first.ref.name, windows="ends"),
+        loading.pin(first.ref.name, template="a {text}"),
     ]
     for name, option in [
         ("cased", {"do_lower_case": False}),
@@ -104,7 +117,7 @@ def test_equal_weights_are_not_shared_when_anything_else_differs(tmp_path):
         tiny(tmp_path / name, "bert")
         tokenizer(**option).save_pretrained(tmp_path / name)
         others.append(loading.pin(str(tmp_path / name)))
-    assert skipped([first, *others]) == [[0]] * 7
+    assert skipped([first, *others]) == [[0]] * 8
 
 
 def test_what_training_leaves_in_the_files_does_not_prevent_sharing(tmp_path):
@@ -116,12 +129,12 @@ def test_what_training_leaves_in_the_files_does_not_prevent_sharing(tmp_path):
     assert skipped([first, loading.pin(str(tmp_path / "second"))]) == [[0, 3]]
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta"])
+@pytest.mark.parametrize("kind", ["bert", "mpnet"])
 def test_threads_and_gpu_sized_batches_keep_their_own_outputs(tmp_path, kind):
     classifiers = [pinned(tmp_path / f"{n}", kind, c) for n, c in enumerate([None, HEAD, [".1."]])]
     ((scorer, _),) = Transformer.load_together(classifiers, FP32)
     scorer._network.backend.one_by_one = False
-    pages = scorer.tokenize(PAGES)
+    pages, _ = scorer._windows(PAGES)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda n: scorer._network(pages[n:]), list(range(8)) * 4))
     expected = np.stack([apart(each) for each in classifiers], axis=1)

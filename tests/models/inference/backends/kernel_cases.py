@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+import transformers
 import triton
 import triton.language as tl
 
@@ -83,19 +84,33 @@ class TestTrial(unittest.TestCase):
     def setUpClass(cls):
         folder = cls.enterClassContext(tempfile.TemporaryDirectory())
         tiny_classifier(folder, config=bert_config(max_position_embeddings=64))
-        cls.load = partial(load_classifier, resolve(folder))
+        cls.load = staticmethod(partial(load_classifier, resolve(folder)))
         cls.expected = card_scores(folder, PAGES)
 
     def path_taken(self):
         # The interpreter takes milliseconds a token.
         with mock.patch("edusieve.models.inference.backends.fused._TRIAL_LENGTHS", (17, 3)):
-            scorer = Scorer(type(self).load, Hardware(DEVICE, "fp16", streams=1, triton=True))
+            scorer = Scorer(self.load, Hardware(DEVICE, "fp16", streams=1, triton=True))
         np.testing.assert_allclose(scorer(PAGES), self.expected, atol=0.02)
         return scorer.setup.path
 
     def test_right_kernels_are_used(self):
         with self.assertNoLogs("edusieve", "WARNING"):
             self.assertEqual(self.path_taken(), "fused")
+
+    def test_other_architectures_pass_the_trial(self):
+        shape = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 3}
+        shape |= {"intermediate_size": 32, "initializer_range": 0.2, "num_labels": 1}
+        shape |= {"vocab_size": bert_config().vocab_size, "pad_token_id": 0}
+        local = {"local_attention": 8, "classifier_pooling": "mean"}
+        for kind, options in [("roberta", {}), ("gte", {}), ("modernbert", local)]:
+            folder = self.enterContext(tempfile.TemporaryDirectory())
+            tiny_classifier(
+                folder, config=transformers.AutoConfig.for_model(kind, **shape | options)
+            )
+            self.load = partial(load_classifier, resolve(folder))
+            self.expected = card_scores(folder, PAGES)
+            self.assertEqual(self.path_taken(), "fused", kind)
 
     def test_a_wrong_kernel_is_caught_and_the_scores_stay_right(self):
         with (

@@ -74,7 +74,7 @@ def test_the_fused_exponential_neither_overflows_nor_vanishes(dtype, error, offs
     query[1, 7], query[1, 7, 0], key[..., 0] = 0, offset, 1
     exact = (query.double() @ key.double().mT * math.log(2)).softmax(-1) @ value.double()
     context = torch.empty(value.shape)
-    attention.by_multiplies(qkv, context, int8._exp2)
+    attention.by_multiplies(qkv, context, exp2=int8._exp2)
     torch.testing.assert_close(context, exact.float(), atol=error, rtol=0)
 
 
