@@ -11,7 +11,7 @@ from edusieve.transforms.stages.users import UserStage
 from edusieve.transforms.state.entries import DROPPED_AS, LIVE, Status
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import FORMAT, MANIFEST
-from edusieve.transforms.state.receipts import DROPPED, KEPT
+from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, KEPT
 
 
 def begin(job: Job, ledger: Ledger) -> None:
@@ -50,6 +50,7 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
     owed, columns = [*ledger.having(Status.TAKEN), *ledger.with_shards()], ledger.columns()
     own, running = job.report.describe(job, ledger, statistics), job.running
     verified = ledger.notes["work"].get("damaged", 0) if running.verify else None
+    removed = ledger.notes["work"].get("removed", 0)
     users = [stage for stage in job.stages if isinstance(stage, UserStage)]
     return {
         "format_version": FORMAT,
@@ -64,7 +65,8 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
         "settings": job.recipe.settings,
         "stages": [{"name": stage.name, "option": stage.option} for stage in users],
         **own,
-        "last_run": own["last_run"] | {"limit": running.limit, "verified": verified},
+        "last_run": own["last_run"]
+        | {"limit": running.limit, "verified": verified, "removed": removed},
         "stored_as_text": schemas.stored_as_text(columns),
         "repaired_characters": sum(entry.repaired for entry in ledger.having(Status.ACCEPTED)),
         # A key named `text` would make this file pass for a page when the output is an input.
@@ -75,5 +77,7 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
             {"path": url, "reason": why} for url, why in ledger.notes.get("left_out", {}).items()
         ],
         "shards": [vars(shard) for shard in shards if shard.folder == KEPT],
+        "thinned": sorted(name for receipt in receipts.values() for name in receipt.thinned),
         "dropped_shards": [vars(shard) for shard in shards if shard.folder == DROPPED],
+        "contaminated_shards": [vars(shard) for shard in shards if shard.folder == CONTAMINATED],
     }
