@@ -62,11 +62,14 @@ def rows(
 
 
 def _save_classifier(case: Case, folder: str) -> transformers.PreTrainedTokenizerBase:
-    """The real encoder, under a random head with one output."""
+    """The real encoder with one output: a trained head's last, or else a random head's."""
     torch.manual_seed(0)
-    transformers.AutoModelForSequenceClassification.from_pretrained(
-        case.encoder, num_labels=1, ignore_mismatched_sizes=True
-    ).save_pretrained(folder)
+    load = transformers.AutoModelForSequenceClassification.from_pretrained
+    model = load(case.encoder, num_labels=1, ignore_mismatched_sizes=True)
+    if "SequenceClassification" in model.config.architectures[0]:
+        trained = load(case.encoder).classifier.state_dict()
+        model.classifier.load_state_dict({name: rows[-1:] for name, rows in trained.items()})
+    model.save_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(case.encoder)
     tokenizer.model_max_length = case.tokens
     tokenizer.save_pretrained(folder)
