@@ -208,7 +208,7 @@ class _ChunkScorer:
 
 def _contents(batch: Batch, columns: list[str]) -> list[dict[str, Any]]:
     """Each page's text, with its values in these columns."""
-    contents = [{"text": text or ""} for text in batch.texts]
+    contents: list[dict[str, Any]] = [{"text": text or ""} for text in batch.texts]
     for name in columns:
         has_it = name in batch.table.column_names
         values = batch.table[name].to_pylist() if has_it else [None] * len(contents)

@@ -187,7 +187,8 @@ class Packed:
         mixed = logits.masked_fill_((rows >= ends)[:, None], -torch.inf).softmax(-1) @ tokens
         context = torch.einsum("phw,hdw->phd", mixed, to_value[0].view(heads, -1, width))
 
-        summed = F.linear(context.flatten(1) + to_value[1], *layer.mix) + hidden[rows[:, 0]]
+        branch = F.linear(context.flatten(1) + to_value[1], *layer.mix)
+        summed = branch + F.embedding(rows[:, 0], hidden)
         first = layer.mix_norm(summed)
         up = F.linear(first, *layer.up)
         up = F.gelu(up.chunk(2, 1)[0]) * up.chunk(2, 1)[1] if _is_gated(layer) else F.gelu(up)

@@ -88,6 +88,15 @@ def test_gelu_inside_the_multiply():
     )
 
 
+def test_modernbert_reads_nothing_back_from_its_device():
+    shape = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 4}
+    for pooling in ("cls", "mean"):
+        config = transformers.ModernBertConfig(classifier_pooling=pooling, **shape)
+        model = transformers.ModernBertModel(config).requires_grad_(False)
+        on_shapes = Varlen(model, Hardware("meta", "bf16"), Share())
+        assert on_shapes([[2] * 200, [2, 3]]).shape == (2, 32)
+
+
 def test_varlen_attention_gets_what_its_interface_asks_for(monkeypatch):
     model = transformers.BertModel(bert_config()).requires_grad_(False).eval()
     pages = [[2, 7, 9, 3], [2, 3], [2, 8, 3]]
