@@ -98,7 +98,7 @@ def _measure(
         methods = {
             f"Transformers, {hardware.precision}": contenders.recipe(model, hardware),
             f"Classifier, {hardware.precision}": api(hardware.precision),
-            f"Classifier, auto ({auto})": api("auto"),
+            **({"Classifier, int8": api("int8")} if hardware.int8_is_faster else {}),
             f"curate, auto ({auto})": contenders.pipeline(model, hardware, clock),
         }
         seconds, errors = dict.fromkeys(methods, 0.0), {}

@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 
 _VERSION = 1  # Raise it when the method or its pages change.
 _NARROWEST = 384  # The narrowest model in which int8 was measured to be faster.
+# The check's pages are short. ModernBERT erred 0.96 times as much as the recipe on those, and up
+# to 1.34 times on long ones. So a model that reads over 512 tokens is allowed only this share.
+_ALLOWED_IF_LONG = 0.7
 _TOKENS_A_CORE = 512_000  # Enough to win back the time spent preparing.
 
 
@@ -71,9 +74,11 @@ class _Int8Model:
     @cached_property
     def passes(self) -> bool:
         error, allowed = self._prepared["check"].tolist()
+        if (self._classifier.token_cut or 0) > 512:
+            allowed *= _ALLOWED_IF_LONG
         if not error <= allowed:
             log.warning(
-                "%s fails the check for int8: its mean error is %.2g, and the bf16 recipe's %.2g. "
+                "%s fails the check for int8: its mean error is %.2g, where %.2g is allowed. "
                 "So --precision auto does not take int8.",
                 *(self._name, error, allowed),
             )

@@ -127,6 +127,15 @@ def test_a_model_that_fails_the_check_gets_int8_only_when_asked(model, check, ca
         assert "fails the check for int8" in caplog.text
 
 
+@pytest.mark.parametrize(("error", "expected"), [(0.34, "int8"), (0.36, USUAL)])
+def test_a_model_that_reads_long_pages_must_pass_with_room_to_spare(
+    tmp_path, check, error, expected
+):
+    check.append(error)
+    classifier = replace(pinned(tmp_path, "modernbert"), token_cut=513)
+    assert classifier.load(LARGE_RUN).setup.precision == expected
+
+
 def test_auto_prepares_nothing_that_would_not_be_faster(model, tmp_path, check, monkeypatch):
     assert pinned(tmp_path / "other", "mpnet").load(LARGE_RUN).setup.precision == USUAL
     monkeypatch.setattr(precision, "_NARROWEST", 33)
