@@ -18,8 +18,8 @@ from edusieve.models.classifiers.files import cache_folder
 from edusieve.models.classifiers.interface import Classifier
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.models.inference import hardware
+from edusieve.models.inference.architectures import describe
 from edusieve.models.inference.backends.linear import saturates
-from edusieve.models.inference.backends.packed import is_plain_bert
 from edusieve.models.inference.compute import Compute
 from edusieve.models.inference.scorer import Loader
 
@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 
 _VERSION = 1  # Raise it when the method or its pages change.
 _NARROWEST = 384  # The narrowest model in which int8 was measured to be faster.
+# The check's pages are short. ModernBERT erred 0.96 times as much as the recipe on those, and up
+# to 1.34 times on long ones. So a model that reads over 512 tokens is allowed only this share.
+_ALLOWED_IF_LONG = 0.7
 _TOKENS_A_CORE = 512_000  # Enough to win back the time spent preparing.
 
 
@@ -65,15 +68,17 @@ class _Int8Model:
 
     @property
     def gains(self) -> bool:
-        config = self._load()[0].config
-        return _suits(config) and config.hidden_size >= _NARROWEST
+        model, _ = self._load()
+        return _suits(model) and model.config.hidden_size >= _NARROWEST
 
     @cached_property
     def passes(self) -> bool:
         error, allowed = self._prepared["check"].tolist()
+        if (self._classifier.token_cut or 0) > 512:
+            allowed *= _ALLOWED_IF_LONG
         if not error <= allowed:
             log.warning(
-                "%s fails the check for int8: its mean error is %.2g, and the bf16 recipe's %.2g. "
+                "%s fails the check for int8: its mean error is %.2g, where %.2g is allowed. "
                 "So --precision auto does not take int8.",
                 *(self._name, error, allowed),
             )
@@ -81,10 +86,10 @@ class _Int8Model:
 
     def load(self) -> tuple[Any, Any]:
         model, tokenizer = self._load()
-        if not _suits(model.config):
+        if not _suits(model):
             raise EdusieveError(
-                f"int8 is for BERT models with widths that 4 divides, which {self._name} is not. "
-                "Leave out --precision."
+                "int8 is for BERT, DistilBERT, RoBERTa, XLM-R, ModernBERT and gte, with GELU and "
+                f"widths that 4 divides. {self._name} is none of those. Leave out --precision."
             )
         _ = self.passes  # Whoever asked for int8 gets it, with the warning.
         model.base_model.prepared = self._prepared
@@ -115,5 +120,6 @@ class _Int8Model:
             return prepared
 
 
-def _suits(config: Any) -> bool:
-    return is_plain_bert(config) and not (config.hidden_size % 4 or config.intermediate_size % 4)
+def _suits(model: Any) -> bool:
+    described = describe(model.base_model)
+    return bool(described and not any(n % 4 for n in described.layers[0].down[0].weight.shape))

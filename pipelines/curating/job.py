@@ -53,7 +53,10 @@ def make_job(
         "decontaminate", options.benchmarks, earlier, Decontaminate.of
     )
     users = [UserStage(given, changes_text=False) for given in run.stages or ()]
-    models = _pin(options.models or [Model(None, PUBLISHED)], options.max_tokens)
+    wanted = options.models or [Model(None, PUBLISHED)]
+    if record:
+        wanted = [one.as_made(Lender(output, record).models.get(one.name, {})) for one in wanted]
+    models = _pin(wanted, options.max_tokens)
     added = [column for stage in users for column in stage.columns]
     aside = Aside.of("score", "int_score", *models.schema.names, *added)
     rules = make_rules(options.asked, models, users, aside, ledger.columns(), files)
@@ -180,7 +183,13 @@ def _pin(wanted: list[Model], max_tokens: int | None) -> Models:
     for model in wanted:
         storage.refuse_credentials(model.model)
         tokens = max_tokens or model.max_tokens
-        named[model.name] = loading.pin(model.model, max_tokens=tokens, windows=model.windows)
+        named[model.name] = loading.pin(
+            model.model,
+            max_tokens=tokens,
+            windows=model.windows,
+            template=model.template,
+            probs=model.probs,
+        )
     models = Models(named)
     if len({name.casefold() for name in models.schema.names}) < 2 * len(named):
         raise EdusieveError("Two models would give columns of one name. Rename one of them.")
@@ -188,7 +197,8 @@ def _pin(wanted: list[Model], max_tokens: int | None) -> Models:
 
 
 def _pinned(name: str | None, classifier: Classifier) -> Model:
-    return Model(name, classifier.ref.pinned_name, classifier.max_tokens, classifier.windows)
+    settings = classifier.max_tokens, classifier.windows, classifier.template, classifier.probs
+    return Model(name, classifier.ref.pinned_name, *settings)
 
 
 def _prefilter(options: CurateOptions, models: Models, rules: Rules) -> SkipUnlikely | None:
