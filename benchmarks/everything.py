@@ -22,6 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from warcio.archiveiterator import ArchiveIterator
 
+from benchmarks import architectures
 from benchmarks.speed import random_model, read_pages
 from tests.crawls import articles, save_warc
 from tests.loopback import ChatServer
@@ -210,6 +211,13 @@ def main() -> None:
             ratios = [slow / fast for slow, fast in zip(theirs, ours, strict=False)]
             cells = [f"{case.sizes[0]:,} / {case.sizes[1]:,}", _pair(ours), peer * bool(theirs)]
             print(f"| {' | '.join([case.name, *cells, _pair(theirs), _pair(ratios, 2)])} |")
+        for row in architectures.rows(options.pages, only=options.only):
+            if not row.method.startswith("Transformers"):
+                taken = row.pages / row.rate
+                print(
+                    f"| {row.model} once started: {row.method} | {row.pages} | {taken:.1f} | "
+                    f"Transformers | {taken * row.speed_up:.1f} | {row.speed_up:.2f} |"
+                )
 
 
 def _pair(values: list[float], decimals: int = 1) -> str:

@@ -67,7 +67,8 @@ def make_prefilter(options: PrefilterOptions, output: str) -> Prefilter:
         raise EdusieveError(f"{error} {options.advice(len(sample.texts))}{reuse}") from error
     if not sample.model:
         return prefilter
-    return replace(prefilter, model=sample.model.fingerprint, model_name=sample.model.name)
+    fingerprint = loading.pin(sample.model.pinned_name).fingerprint  # With its default settings.
+    return replace(prefilter, model=fingerprint, model_name=sample.model.name)
 
 
 def _word_vectors(encoder: ModelRef | None, model: ModelRef | None) -> WordVectors:
