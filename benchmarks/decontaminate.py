@@ -24,12 +24,11 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from edusieve.transforms.contamination.columns import Item
-from edusieve.transforms.contamination.index import plain
+from edusieve.transforms.contamination.words import plain
 from edusieve.transforms.stages.decontaminate import Decontaminate, Match
 
 # Its defaults, with each item's question as the query. It needs spaCy and xxhash<4.
@@ -38,6 +37,7 @@ import json, sys, tempfile, time
 from datatrove.data import Document
 from datatrove.pipeline.decont import NGramsDecontFilter, NGramsDecontIndexer
 given = json.load(sys.stdin)
+NGramsDecontIndexer._requires_dependencies = []  # lighteval only fetches the benchmarks.
 indexer, ours = NGramsDecontIndexer(tempfile.mkdtemp()), NGramsDecontFilter(tempfile.mkdtemp())
 ours._index_hashes = {
     one: "all" for query, label in given["items"] for one in indexer.compute_hashes(label, query)
@@ -109,7 +109,7 @@ def planted(stage: Decontaminate, pages: list[str], options: argparse.Namespace)
     rng, found = random.Random(options.seed), defaultdict(list)
     pages = [page for page in pages[:2000] if stage.search([page]) == [None]]
     for benchmark in stage.benchmarks:
-        print(benchmark.name, benchmark.indexed, benchmark.too_short, benchmark.too_common)
+        print(f"{benchmark.name}: {benchmark.counts}")
         items = list(benchmark.items())
         for change, apply in CHANGES.items():
             some = rng.sample(items, min(len(items), options.items))
@@ -183,6 +183,7 @@ def memory(stage: Decontaminate, pages: list[str], options: argparse.Namespace) 
 
 def _launcher(path: str) -> Decontaminate:
     stage = Decontaminate.of([path])
+    print(stage.benchmarks[0].counts)
     print(f"Launcher: {_spent()}; the stage pickles to {len(pickle.dumps(stage)):,} bytes")
     return stage
 
@@ -190,7 +191,7 @@ def _launcher(path: str) -> Decontaminate:
 def _worker(stage: Decontaminate, pages: list[str]) -> None:
     stage.search(pages[:1])
     start = time.process_time()
-    flagged = np.count_nonzero(list(map(bool, search(stage, pages))))
+    flagged = sum(map(bool, search(stage, pages)))
     rate = len(pages) / (time.process_time() - start)
     print(f"Worker: {_spent()}; {rate:,.0f} pages a CPU second, {flagged} flagged")
 

@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.models.classifiers import loading
-from edusieve.models.classifiers.interface import Classifier
+from edusieve.models.classifiers.interface import Classifier, Page
+from edusieve.models.errors import RuleError
 from edusieve.models.inference.compute import Compute
 from edusieve.transforms.engine import phase
 from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.stage import Chunk, StoringStage
+from edusieve.transforms.inputs.pages import text_hashes
 from edusieve.transforms.state.chunks import SavedScores, Scores, Work, add_speed
 from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.output import Output
@@ -38,6 +40,11 @@ class Models:
     @property
     def fingerprints(self) -> dict[str | None, str]:
         return {name: classifier.fingerprint for name, classifier in self.named.items()}
+
+    @property
+    def reads(self) -> list[str]:
+        """The input columns that their templates need."""
+        return sorted({column for one in self.classifiers for column in one.reads})
 
     def columns(self, scores: Sequence[np.ndarray]) -> dict[str, pa.Array]:
         columns: dict[str, pa.Array] = {}
@@ -70,6 +77,9 @@ class Score(StoringStage):
             [SavedScores(output, one.fingerprint, settings) for one in models.classifiers]
             for output, settings in sources
         ]
+
+    def reads(self, column: str) -> bool:
+        return column in self.models.reads
 
     def fingerprint(self, entry: Entry) -> str:
         return f"{self.models.fingerprints} {self.scored_only}"
@@ -106,7 +116,7 @@ class Score(StoringStage):
 
 class _Page(NamedTuple):
     row: int  # in its chunk
-    text: str
+    content: Page
     needs: tuple[int, ...]  # the models that have no score for it
 
 
@@ -115,8 +125,8 @@ class _ChunkScorer:
 
     def __init__(self, stage: Score, chunk: Chunk) -> None:
         self._stage, self._chunk, rows = stage, chunk, chunk.stop - chunk.start
-        self._text_hash = np.zeros(rows, np.uint64)
-        self.scores = [Scores(one.blank(rows), self._text_hash) for one in stage.models.classifiers]
+        self._classifiers = stage.models.classifiers
+        self.scores = [Scores(c.blank(rows), np.zeros(rows, np.uint64)) for c in self._classifiers]
         key, leads = chunk.task.entry.key, chunk.task.leads_for(chunk.start, chunk.stop)
         places = [(lead.source, one) for lead in leads for one in (key, *lead.keys)]
         self.earlier = [
@@ -137,14 +147,17 @@ class _ChunkScorer:
 
     def _unscored(self, batch: Batch) -> list[_Page]:
         rows, kept = self._rows(batch), np.flatnonzero(batch.kept)
-        self._text_hash[rows] = batch.text_hash
-        for scores, earlier in zip(self.scores, self.earlier, strict=True):
+        contents = _contents(batch, self._stage.models.reads)
+        for one, scores, earlier in zip(self._classifiers, self.scores, self.earlier, strict=True):
+            # A score belongs to all that the model was given, such as the page's URL.
+            given = text_hashes([*map(one.fill, contents)]) if one.reads else batch.text_hash
+            scores.text_hash[rows] = given
             earlier.fill(scores, rows.start + kept)
         missing = np.stack([scores.missing[rows] for scores in self.scores], axis=1)
         if self._stage.scored_only:
             batch.drop(np.where(missing.any(axis=1), "unscored", ""))
         pages = [
-            _Page(rows.start + row, batch.texts[row] or "", tuple(np.flatnonzero(missing[row])))
+            _Page(rows.start + row, contents[row], tuple(np.flatnonzero(missing[row])))
             for row in np.flatnonzero(batch.kept & missing.any(axis=1)).tolist()
         ]
         self._waiting.append((batch, pages[-1].row if pages else -1))
@@ -155,14 +168,14 @@ class _ChunkScorer:
 
     def _score(self, needs: tuple[int, ...], pages: Iterable[_Page]) -> Iterator[None]:
         """Yields after each group of scores."""
-        classifiers = tuple(self._stage.models.classifiers[index] for index in needs)
+        classifiers = tuple(self._classifiers[index] for index in needs)
         setups = loading.setups(classifiers, self._stage.compute)
         sent: deque[int] = deque()
 
-        def texts() -> Iterator[str]:
+        def texts() -> Iterator[Page]:
             for page in pages:
                 sent.append(page.row)
-                yield page.text
+                yield page.content
 
         work = self._chunk.work
         work.began = work.began or time.time()
@@ -191,6 +204,22 @@ class _ChunkScorer:
     def _rows(self, batch: Batch) -> slice:
         first = batch.start - self._chunk.start
         return slice(first, first + len(batch.texts))
+
+
+def _contents(batch: Batch, columns: list[str]) -> list[dict[str, Any]]:
+    """Each page's text, with its values in these columns."""
+    contents: list[dict[str, Any]] = [{"text": text or ""} for text in batch.texts]
+    for name in columns:
+        has_it = name in batch.table.column_names
+        values = batch.table[name].to_pylist() if has_it else [None] * len(contents)
+        if any(values[row] is None for row in np.flatnonzero(batch.kept)):
+            raise RuleError(
+                f"has pages without a `{name}`, which a model's template needs. Leave them out "
+                f"with --where '{name} IS NOT NULL', or use a model that does not need it."
+            )
+        for content, value in zip(contents, values, strict=True):
+            content[name] = value
+    return contents
 
 
 def _observe(tokens: int, seconds: float) -> None:

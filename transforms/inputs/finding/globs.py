@@ -44,7 +44,7 @@ def matches(url: str, below: str, resolved: Iterable[str]) -> bool:
 
 
 def _place(path: str, roots: Sequence[str], known: Collection[str]) -> str | None:
-    """Where a path leads, if something is there and it is no mere name of a folder above."""
+    """The file or folder that a path means, or None to match it as a name below the input."""
     folder, name = os.path.split(os.path.abspath(path))
     # A link to a file is listed under its own name.
     place = canonical(path) if os.path.isdir(path) else os.path.join(canonical(folder), name)

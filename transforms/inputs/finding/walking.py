@@ -1,7 +1,5 @@
 """The files that one `--input` pattern reaches, on a disk or in a store."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re
@@ -76,8 +74,9 @@ def _walk_store(pattern: str) -> Iterator[Found]:
 
 def _url_of(match: str, pattern: str, root: str) -> str:
     """A match spelled as the pattern is, which keeps its host and any chained file systems."""
-    before, found, after = pattern.partition(root)
-    if not root or not found:
+    if root and root in pattern:
+        before, _, after = pattern.partition(root)
+    else:
         before, after = pattern.partition("://")[0] + "://", pattern
     _, chained, rest = after.partition("::")
     return before + match + chained + rest
@@ -91,9 +90,8 @@ def _walk_local(pattern: str) -> Iterator[Found]:
             status = os.stat(path)
             # A link keeps its own name: the Hugging Face cache points them at nameless blobs.
             url = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-            file = InputFile(
-                url, status.st_size, storage.local_stamp(status), _relative(path, root)
-            )
+            stamp = storage.local_stamp(status)
+            file = InputFile(url, status.st_size, stamp, _relative(path, root))
             identity = (status.st_dev, status.st_ino or url)
             yield Found(file, path[len(root) :].lstrip("/"), identity)
 

@@ -1,7 +1,5 @@
 """What the rules measure in a text. Each part is worked out once, and only if a rule asks."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter
@@ -42,9 +40,7 @@ def share(part: float, whole: float) -> float:
 
 def repeats(parts: Sequence[str]) -> list[str]:
     """Second and later copies."""
-    return [
-        part for part, copies in Counter(parts).items() if copies > 1 for _ in range(copies - 1)
-    ]
+    return [part for part, n in Counter(parts).items() if n > 1 for _ in range(n - 1)]
 
 
 class Text:
@@ -55,7 +51,7 @@ class Text:
         self._words_of: dict[str, list[str]] = {}
         self._runs: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def with_lines(self, lines: Sequence[str]) -> Text:
+    def with_lines(self, lines: Sequence[str]) -> "Text":
         """An edited text, whose unchanged lines need not be split again."""
         edited = Text("\n".join(lines).strip())
         edited._split, edited._words_of = self._split, self._words_of
@@ -127,8 +123,9 @@ class Text:
     def share_of_lines(self, test: Callable[[str], object]) -> float:
         return share(len(list(filter(test, self.all_lines))), len(self.all_lines))
 
-    def share_of_characters(self, parts: Sequence[str]) -> float:
-        return share(sum(map(len, parts)), len(self.string))
+    def share_in_repeats(self, parts: Sequence[str]) -> float:
+        """The share of characters in second and later copies of its lines or paragraphs."""
+        return share(sum(map(len, repeats(parts))), len(self.string))
 
     def top_gram(self, n: int) -> float:
         """The share of characters in the commonest run of `n` words."""
@@ -154,9 +151,8 @@ class Text:
                 counted.append(start)
             seen.add(gram)
         starts = np.array(counted, np.int64)
-        return share(
-            int((self._offsets[starts + n] - self._offsets[starts]).sum()), len(self.string)
-        )
+        characters = self._offsets[starts + n] - self._offsets[starts]
+        return share(int(characters.sum()), len(self.string))
 
     @cached_property
     def _offsets(self) -> np.ndarray:
