@@ -23,6 +23,7 @@ _UNWRITTEN["pages"] = {"read": 0, "kept": 0, "dropped": {}}
 class _Launch(TypedDict, total=False):
     config: Place
     exclude: Places
+    block_sites: Places
     text_column: str
     dry_run: bool
     workers: int
@@ -33,7 +34,6 @@ class _Launch(TypedDict, total=False):
 class _Shared(_Launch, total=False):
     stages: Sequence[PageFunction | Stage | str]
     stage: Places
-    block_sites: Places
     save_dropped: bool
     limit: int
     forget: Places

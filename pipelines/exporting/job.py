@@ -11,6 +11,7 @@ import pyarrow as pa
 from edusieve.models.errors import EdusieveError, RuleError
 from edusieve.pipelines.exporting.inputs import Input
 from edusieve.pipelines.exporting.options import ExportOptions
+from edusieve.pipelines.running.lasting import NONE, with_inherited
 from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.exporting.formats import Format, JsonLines, Megatron, Nanotron, Parquet
@@ -22,9 +23,10 @@ from edusieve.transforms.inputs.formats import InputError, InputFile
 from edusieve.transforms.inputs.storage import canonical, digest
 from edusieve.transforms.sql import trees
 from edusieve.transforms.sql.expressions import Expression
+from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.empty_text import EmptyText
 from edusieve.transforms.state.entries import Entry
-from edusieve.transforms.state.output import Output
+from edusieve.transforms.state.output import Output, Record
 
 _FORMATS: dict[str, Callable[..., Format]] = {"parquet": Parquet, "jsonl": JsonLines}
 _FORMATS |= {"megatron": Megatron, "nanotron": Nanotron}
@@ -37,16 +39,24 @@ class File(NamedTuple):
     source: int  # which input it came from
 
 
-def stages_of(options: ExportOptions, inputs: list[Input]) -> list[Stage]:
-    """These drop pages as they are read. A new fingerprint in one makes the export stale."""
-    return [EmptyText()]
+def _block_sites(given: list[str], inputs: list[Input], own: Record | None) -> BlockSites | None:
+    """The given lists and the inputs'. An export holds no path, so its own must be given again."""
+    records = (output.record() or {} for one in inputs for output in one.outputs)
+    earlier = [*filter(None, [own]), *(one for one in records if "block_sites" in one)]
+    return with_inherited("block_sites", given, earlier, BlockSites.of)[0]
 
 
 def make_job(
     options: ExportOptions, inputs: list[Input], tokenizer: Tokenizer | None, output: Output
 ) -> tuple[Export, list[File]]:
-    recipe = replace(options.recipe(), tokenizer=tokenizer.fingerprint if tokenizer else None)
-    stages, names = stages_of(options, inputs), [one.name for one in inputs]
+    block = _block_sites(options.run.block_sites, inputs, output.record())
+    recipe = replace(
+        options.recipe(),
+        tokenizer=tokenizer.fingerprint if tokenizer else None,
+        block_sites=block.checksums if block and set(options.run.block_sites) - {NONE} else None,
+    )
+    stages: list[Stage] = [*filter(None, [block]), EmptyText()]
+    names = [one.name for one in inputs]
     about = {
         "settings": {name: value for name, value in recipe.settings.items() if value is not None},
         "tokenizer": asdict(tokenizer) if tokenizer else None,

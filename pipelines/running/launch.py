@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from edusieve.models.errors import EdusieveError, JobError
+from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.runners.runner import Runner
 from edusieve.pipelines.running import display, machine
 from edusieve.pipelines.running.dry_run import Estimate, dry_run
@@ -108,7 +108,10 @@ def launch(
             print(line)
         if busy:
             del ledger, selection, files  # The job reads its own, and a dump's are large.
-            return _run(job, runner, wait=not options.no_wait)
+            written = display.follow(
+                output, runner, partial(build, job=job), wait=not options.no_wait
+            )
+            return display.summary(output, written) if written else 0
         log.info("Nothing new to do.")
         if runner.needs_a_job:
             runner.run(None, wait=False)
@@ -155,19 +158,3 @@ def _check_columns(ledger: Ledger, text_column: str, *, needs_url: bool) -> None
                 return
     if errors:
         raise errors[0]
-
-
-def _run(job: Job, runner: Runner, *, wait: bool) -> int:
-    output, failure = job.output, None
-    try:
-        with display.watching(output):
-            runner.run(partial(build, job=job), wait=wait)
-    except JobError as error:
-        failure = error
-    if not wait and not failure:
-        log.info("Submitted. `edusieve status %s` shows how far the job has come.", output.url)
-        return 0
-    written = output.read_json(MANIFEST)
-    if written and written["last_run"].get("id") == output.run:
-        return display.summary(output, written)
-    raise failure or JobError("The job ended without writing its manifest. Run it again.")

@@ -35,6 +35,7 @@ class LaunchOptions:
     input: list[str]
     output: str
     exclude: list[str]
+    block_sites: list[str]
     dry_run: bool
     no_wait: bool
     workers: int | None
@@ -46,7 +47,7 @@ class LaunchOptions:
             raise EdusieveError("--no-wait needs a cluster: this runner stops with this command.")
         if self.workers and not runner.local:
             raise EdusieveError("--workers is for this machine. Give a cluster Beam's own options.")
-        runner.check_paths([*self.input, self.output])
+        runner.check_paths([*self.input, self.output, *set(self.block_sites) - {NONE}])
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,6 @@ class RunOptions(LaunchOptions):
     machine_price: float | None
     save_dropped: bool
     stage: list[Any]  # FILE:FUNCTION or, from Python, a function or a Stage
-    block_sites: list[str]
     crawl_root: str | None = None
     files: int | None = None  # how many of those that the lists name
 
@@ -79,7 +79,6 @@ class RunOptions(LaunchOptions):
             raise EdusieveError("--estimate times this machine: pass --dry-run, and no --runner.")
         if self.machine_price is not None and not self.estimate:
             raise EdusieveError("--machine-price needs --dry-run --estimate.")
-        runner.check_paths(set(self.block_sites) - {NONE})
 
     def settings(self, stages: Sequence["UserStage"]) -> dict[str, Any]:
         """Those that every recipe has."""
@@ -98,6 +97,15 @@ def add_launch_options(parser: Parser) -> Any:
     )
     parser.add_pages(required=False)
     parser.add_argument("--output", metavar="FOLDER", help="local or any fsspec URL")
+    parser.add_argument(
+        "--block-sites",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="drop the sites and pages in these lists, also from a finished output; later runs, "
+        "cuts and exports keep the lists",
+    )
     parser.set_defaults(input=[])
     running = parser.add_argument_group("running, and running again")
     add = running.add_argument
@@ -123,15 +131,6 @@ def add_run_options(parser: Parser) -> None:
     )
     parser.add_argument(
         "--save-dropped", action="store_true", help="write the dropped pages to dropped/ too"
-    )
-    parser.add_argument(
-        "--block-sites",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="FILE",
-        help="drop the sites and pages in these lists, also from a finished output; later runs, "
-        "cuts and exports keep the lists",
     )
     add("--limit", type=number(int, 1), metavar="N", help="a trial on the first N pages")
     add("--estimate", action="store_true", help="with --dry-run: time a sample on this machine")

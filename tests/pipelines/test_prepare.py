@@ -116,7 +116,7 @@ def test_the_report_tells_what_another_threshold_would_keep(space):
     report = unescape((space.output / "report.html").read_text())
     section = report.partition('id="cost-few_words"')[2].partition("</details>")[0]
     assert "alone drops 2 of the 3 pages" in section
-    choices = re.findall(r"<td>(\d+)</td><td><code[^>]*>(.*?)</code>", section)
+    choices = re.findall(r"<td>(\d+)</td><td[^>]*><code[^>]*>(.*?)</code>", section)
     kept, option = next(choice for choice in choices if '"few_words": 75' in choice[1])
     assert '"hashes": "off"' in option
     assert run(space, "--workers=1", *shlex.split(option), "--output", space.folder / "b") == 0

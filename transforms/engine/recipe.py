@@ -48,7 +48,7 @@ class Recipe:
     text_column: str = setting(inherited="text_column", decides_scores=True)
     chunk_size: int = setting()
     stages: list[str] | None = setting(said=_stages)  # noqa: RUF009 (each as NAME@FINGERPRINT)
-    block_sites: list[str] = setting(fixed=False)  # noqa: RUF009 (the checksum of each list)
+    block_sites: list[str] | None = setting(fixed=False)  # noqa: RUF009 (the checksum of each list)
     save_dropped: bool | None = setting()
     part: str | None = setting()
 

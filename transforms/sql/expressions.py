@@ -51,7 +51,7 @@ class Expression:
         if kind == "BOOLEAN" and not pa.types.is_boolean(result):
             raise EdusieveError(f"{option} gives {result}. Make it a condition, such as `x > 0.5`.")
         if kind == "DOUBLE" and not any(is_number(result) for is_number in numbers):
-            raise EdusieveError(f"{option} gives {result}, and pages are ranked by a number.")
+            raise EdusieveError(f"{option} gives {result}, and must give a number.")
         return cls(option, text, kind, columns)
 
     def reads(self, column: str) -> bool:

@@ -122,7 +122,7 @@ class BlockSites(Stage):
 def no_url() -> RuleError:
     return RuleError(
         "has no `url` column, so --block-sites cannot judge its pages. "
-        "Add one, or leave the file out with --exclude or --forget."
+        "Add one, or leave the file out with --forget."
     )
 
 

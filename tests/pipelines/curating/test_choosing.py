@@ -173,7 +173,7 @@ def test_a_value_that_breaks_a_rule_names_its_file(space, capsys):
         (["--keep=score > avg(score) OVER ()"], "window"),
         (["--keep=true", "--threshold=2"], "not allowed with"),
         (["--top=0.1"], "such as 10%"),
-        (["--top=10%", "--by=url"], "ranked by a number"),
+        (["--top=10%", "--by=url"], "must give a number"),
         (["--per=dump"], "need --top"),
         (["--model=edu-small"], "a name of its own"),
     ],

@@ -14,10 +14,8 @@ from datatrove.utils.dataset import DatatroveFolderDataset
 
 import edusieve
 from edusieve.pipelines import status
-from edusieve.pipelines.exporting import job
 from edusieve.transforms.exporting import phases, runs
 from edusieve.transforms.inputs.storage import Folder
-from edusieve.transforms.stages.block_sites import BlockSites
 from tests import stores
 from tests.curating import ROOT, ids_of, write
 from tests.exporting import GPT2, gpt2_pages, megatron_pages, run
@@ -287,16 +285,31 @@ def test_a_bad_file_is_named_and_the_old_shards_stay(space, pages, capsys):
     assert space.contents() == before and not space.manifest()["complete"]
 
 
-def test_a_stage_drops_pages_and_its_change_makes_the_export_stale(space, pages, monkeypatch):
+def test_an_export_follows_its_block_list_and_does_not_lose_it(space, pages):
     for number in (7, 8):
         (listed := space.folder / "list.txt").write_text(f"https://example.org/0/{number}")
-        stage = BlockSites.of([str(listed)])
-        monkeypatch.setattr(job, "stages_of", lambda *_, stage=stage: [stage])
-        done = edusieve.export(space.input, space.output, columns=["id"], shuffle=True)
+        done = edusieve.export(space.input, space.output, columns=["id"], block_sites=listed)
         assert done.complete and done.pages["dropped"] == {"blocked_site": 1}
         assert set(ids_of(pages)) - set(space.ids()) == {f"<urn:0:{number}>"}
     assert "On a block list: 1." in (space.output / "README.md").read_text()
-    assert b"example.org" not in everything(space.output)
+    assert not any(word in everything(space.output) for word in (b"example.org", b"list.txt"))
+    with pytest.raises(edusieve.EdusieveError, match="Pass it again, or --block-sites none"):
+        edusieve.export(space.input, space.output, columns=["id"])
+
+
+def test_an_export_inherits_the_lists_of_its_input_as_they_are_now(space):
+    save(fineweb(9), space.input / "a.parquet")
+    (listed := space.folder / "list.txt").write_text("example.org/0/1\n")
+    edu = space.folder / "edu"
+    assert space.run("--threshold=0", f"--block-sites={listed}", output=edu) == 0
+    assert edusieve.export(edu, space.output).pages["kept"] == 8
+    listed.write_text("example.org/0/1\nexample.org/0/2\n")
+    assert edusieve.export(edu, space.output).pages["dropped"] == {"blocked_site": 1}
+    assert "<urn:0:2>" not in space.ids() and b"list.txt" not in everything(space.output)
+    assert "Block lists took 1 page." in (space.output / "README.md").read_text()
+    listed.unlink()
+    with pytest.raises(edusieve.EdusieveError, match="still applies"):
+        edusieve.export(edu, space.output)
 
 
 def test_a_page_larger_than_a_shard_is_written_whole(space, monkeypatch):

@@ -187,11 +187,11 @@ def test_a_file_whose_type_breaks_a_rule_can_be_forgotten(space):
 
 
 def test_a_run_that_settles_while_another_lists_makes_that_one_stop(done, monkeypatch, capsys):
-    def settle_meanwhile(*_):
+    def settle_meanwhile(*_, **__):
         ledger = done.output / "_state/ledger.json"
         ledger.write_text(ledger.read_text() + " ")
 
-    monkeypatch.setattr("edusieve.pipelines.running.launch._check_text_column", settle_meanwhile)
+    monkeypatch.setattr("edusieve.pipelines.running.launch._check_columns", settle_meanwhile)
     assert done.run(ALL) == 2
     assert "Another run" in capsys.readouterr().err
 
