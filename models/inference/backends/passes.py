@@ -97,6 +97,8 @@ def add_norm(
         step, total, squares = steps[token], float32(0), float32(0)
         for i in range(width):
             row[i] = hidden[token, i] + values[token, i] * step + bias[i]
+        # A loop that also wrote would add in another order whenever its arrays lay close together.
+        for i in range(width):
             total += row[i]
         mean = total / float32(width)
         for i in range(width):
