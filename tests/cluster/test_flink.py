@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from apache_beam.portability.api import beam_job_api_pb2
@@ -15,7 +16,9 @@ from google.protobuf import json_format
 from edusieve.transforms.stages.cleaning import tokens
 from tests.cluster.flink import wait_for
 from tests.crawls import articles, response, save_warc
+from tests.curating import write
 from tests.exporting import gpt2_pages, megatron_pages
+from tests.pipelines.curating.test_decontaminate import ITEMS
 from tests.pipelines.preparing.test_crawl import NAME, make_mirror
 from tests.support import fineweb, save, texts, tiny_classifier
 
@@ -161,6 +164,31 @@ def test_several_models_and_then_a_top_share_match_the_direct_runner(
         assert cut.manifest["last_run"]["scored"] == 0
         results.append((scored.result, cut.result))
     assert results[0] == results[1]
+
+
+def test_recall_benchmarks_and_a_takedown_match_the_direct_runner(run, installed, flags, tmp_path):
+    question, answer = ITEMS["trivia"]
+    write(pa.table({"question": [question], "answer": [answer]}), items := tmp_path / "quiz.jsonl")
+    planted = [f"{text} {question} {answer}" for text in texts(40, seed=1)]
+    more = save(fineweb(40, seed=1, text=planted), tmp_path / "planted.parquet")
+    (sites := tmp_path / "sites.txt").write_text("example.org/0/0\n")
+    given = [
+        f"--input={more}",
+        "--recall=0.9",
+        f"--decontaminate={items}",
+        f"--block-sites={sites}",
+    ]
+    (folder := tmp_path / "direct").mkdir()
+    direct = Run(folder, installed, *flags)
+    for lines in (1, 300):
+        sites.write_text("".join(f"example.org/0/{n}\n" for n in range(lines)))
+        assert direct.start(*given).finish() == run.start(*given).finish() == 0
+        assert (run.result[0], run.manifest["pages"]) == (
+            direct.result[0],
+            direct.manifest["pages"],
+        )
+    assert {"prefilter", "contaminated", "blocked_site"} <= run.manifest["pages"]["dropped"].keys()
+    assert run.manifest["last_run"]["removed"] > run.manifest["last_run"]["scored"] == 0
 
 
 def test_the_same_duplicates_go_as_on_the_direct_runner(run, installed, flags, tmp_path):
