@@ -4,7 +4,6 @@ import codecs
 import hashlib
 import io
 import ipaddress
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,8 +24,6 @@ from edusieve.transforms.inputs import schemas, storage
 from edusieve.transforms.stages.cleaning.page import once_a_process
 from edusieve.transforms.state.entries import Entry
 
-log = logging.getLogger(__name__)
-
 BLOCKED, BLOCKED_BY = "blocked_site", f"{INTERNAL}blocked_by"
 _PLAIN = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _SITE = re.compile(r"(?:https?://|\*?\.)?([^\s/:*?#]+)(?::\d+)?/?(?:#.*)?", re.IGNORECASE)
@@ -45,8 +42,7 @@ class SiteList:
     def at(cls, url: str) -> Self:
         url = storage.canonical(url)
         sites = cls(url, _checksum(url))
-        if not len(_hashes(sites)):  # A bad line stops the command before any worker starts.
-            log.warning("%s names no site or page, so it blocks nothing.", url)
+        _hashes(sites)  # A bad line stops the command before any worker starts.
         return sites
 
     def has(self, hashes: np.ndarray) -> np.ndarray:
@@ -153,17 +149,20 @@ def _hash(site: str) -> bytes:
 @once_a_process
 def _hashes(sites: SiteList) -> np.ndarray:
     """Sorted, at 8 bytes a site where a set of strings takes 100."""
-    found = bytearray()
+    found, is_blank = bytearray(), True
     with _open(sites.url, "infer") as raw:
         stream = io.BufferedReader(raw)
         is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         lines = io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig")
         for number, line in enumerate(lines, 1):
             site = line.strip()
+            is_blank = is_blank and not site
             if _PLAIN.fullmatch(site):
                 found += _hash(site)
             else:
                 found += b"".join(map(_hash, _names_on(site, number)))
+        if is_blank:  # It may be what a failed copy left, and would bring every page back.
+            raise ValueError("it is empty. If it is meant to block nothing, put a # comment in it")
     if _checksum(sites.url) != sites.checksum:
         raise EdusieveError(f"{sites.url} changed after launch. Start the run again.")
     return np.sort(np.frombuffer(found, np.uint64))

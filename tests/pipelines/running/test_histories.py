@@ -172,7 +172,7 @@ class TakenDown(History):
         super().__init__(space, seed)
         self.lines, self.list = [], space.folder / "takedowns.txt"
         self.flags = (*self.flags, f"--block-sites={self.list}")
-        self.list.touch()
+        self.list.write_text("# Takedowns")
 
     def block(self):
         page = self.random.choice([page for source in self.sources for page in source.pages])
@@ -180,8 +180,8 @@ class TakenDown(History):
         self.list.write_text("\n".join(self.lines))
 
     def unblock(self):
-        self.list.write_text("\n".join(lines := self.lines[1:]))
-        self.lines = lines
+        self.lines = self.lines[1:]
+        self.list.write_text("\n".join(["# Takedowns", *self.lines]))
 
     def check(self, held):
         for source in self.sources:

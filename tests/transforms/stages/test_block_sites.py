@@ -64,6 +64,7 @@ def test_listed_sites_and_their_subdomains_are_dropped(tmp_path, name, data):
     ("text", "message"),
     [
         ("a.example\nb.example/blog/*\n", "line 2, 'b.example/blog/\\*', is not a site"),
+        ("\n", "it is empty"),
         ("10.0.0.0/8\n", "line 1"),
         ("b,example/page\n", "line 1"),
         ("a.example,adult\n", "line 1"),
