@@ -8,13 +8,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks import contenders
 from edusieve.models.classifiers import source
 from edusieve.models.classifiers.encoder import load_encoder
+from edusieve.models.inference.hardware import choose
 from edusieve.models.keep import Keep
 from edusieve.models.prefilter.prefilter import Prefilter
 from edusieve.models.prefilter.prefilter_training import focused, train_prefilter
@@ -92,38 +96,48 @@ def promise(options: argparse.Namespace) -> None:
 
 
 def curate(options: argparse.Namespace) -> None:
-    """Time whole `curate` commands, with and without a prefilter, on pages outside its sample."""
-    with tempfile.TemporaryDirectory() as scratch:
-        flags = {"exact": []}
-        for recall in RECALLS:
-            folder = f"{scratch}/prefilter-{recall}"
-            # The same student as `prefilter --model` makes, without scoring the sample again.
-            making = ["--input", options.scored, "--score-column", "score", "--output", folder]
-            making += ["--encoder", options.encoder or options.model, "--recall", str(recall)]
-            if _run("prefilter", *making, check=False):
-                flags[f"--recall {recall}"] = ["--prefilter", folder]
-        results = {}
-        for number, (name, extra) in enumerate(flags.items()):
-            output = Path(scratch, f"output-{number}")
-            common = ["--input", options.held_out, "--model", options.model, "--output", output]
-            started = time.perf_counter()
-            _run("curate", *common, *extra)
-            seconds = time.perf_counter() - started
-            results[name] = seconds, json.loads((output / "manifest.json").read_text())
+    """Time `curate --recall` on new pages once its sample is done, in turns with OpenVINO."""
+    table = pq.read_table(f"{options.scored}/data")
+    pages, old = table.drop_columns(["score", "int_score"]), len(table) - options.new
+    good = set(table[old:]["id"].filter(Keep()(table[old:]["score"].to_numpy())).to_pylist())
+    hardware = choose("cpu")
+    peer = contenders.openvino(options.model, hardware)
+    some = pages[old:]["text"].to_pylist()[::8]
+    peer(some[:4], hardware.streams)
 
-    exact_seconds, exact = results["exact"]
-    print("\n| run | pages scored | kept | recall | seconds | speed-up |\n" + "| --- " * 6 + "|")
-    for name, (seconds, manifest) in results.items():
-        scored, kept = manifest["last_run"]["scored"], manifest["pages"]["kept"]
+    def peer_seconds() -> float:
+        started = time.perf_counter()
+        peer(some, hardware.streams)
+        return (time.perf_counter() - started) / len(some)
+
+    for recall in options.recall:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "in").mkdir()
+            add = partial(_add, Path(folder), f"--model={options.model}", f"--recall={recall}")
+            # The sample takes its scores from the earlier run. The new pages are really scored.
+            add("old", pages[: old - 20], f"--scores={options.scored}", "--threshold=3")
+            theirs, start_up = peer_seconds(), add("few", pages[old - 20 : old])
+            ours = (add("new", pages[old:]) - start_up) / (options.new - 20)
+            theirs = (theirs + peer_seconds()) / 2
+            scored = json.loads(Path(folder, "out/manifest.json").read_text())["last_run"]["scored"]
+            kept = set(pq.read_table(f"{folder}/out/data")["id"].to_pylist())
+            sample = json.loads(Path(folder, "out/prefilter/prefilter.json").read_text())["sample"]
         print(
-            f"| {name} | {scored:,} | {kept:,} | {kept / max(1, exact['pages']['kept']):.1%} "
-            f"| {seconds:.0f} | {exact_seconds / seconds:.2f} |"
+            f"--recall {recall}: a sample of {sample['pages']:,}. Scored {scored / options.new:.1%} "
+            f"of the new pages, and kept {len(kept & good)} of {len(good)} good ones. "
+            f"{1 / ours:.1f} pages/s, OpenVINO {1 / theirs:.1f}: {theirs / ours:.2f} times",
+            flush=True,
         )
 
 
-def _run(command: str, *flags: str | Path, check: bool = True) -> bool:
-    line = [sys.executable, "-m", f"pipelines.{command}", *flags]
-    return subprocess.run(line, check=check).returncode == 0
+def _add(folder: Path, model: str, recall: str, name: str, pages: pa.Table, *more: str) -> float:
+    """The seconds of a run that has one more file."""
+    pq.write_table(pages, folder / f"in/{name}.parquet")
+    places = [f"--input={folder}/in", f"--output={folder}/out"]
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "pipelines.curate", *places, model, recall, *more]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    return time.perf_counter() - started
 
 
 def main() -> None:
@@ -145,10 +159,10 @@ def main() -> None:
     parts[held_out]("--recall", type=float, nargs="+", default=RECALLS)
     parts[held_out]("--seeds", type=int, default=5)
     parts[promise]("--trials", type=int, default=10_000)
-    parts[curate]("--model", required=True)
-    parts[curate]("--scored", required=True, help="random pages with that model's `score`")
-    parts[curate]("--held-out", required=True, help="other pages")
-    parts[curate]("--encoder", help="default: the model's own word embeddings")
+    parts[curate]("scored", help="the output of `curate --threshold 0` on random pages with ids")
+    parts[curate]("--model", required=True, help="the same model")
+    parts[curate]("--new", type=int, default=1500, help="its last pages, which no sample sees")
+    parts[curate]("--recall", type=float, nargs="+", default=RECALLS)
     options = parser.parse_args()
     options.run(options)
 

@@ -29,6 +29,8 @@ def with_inherited(
     except EdusieveError as error:
         if not (inherited := [value for value in values if value not in own]):
             raise
+        if own:
+            load(own)  # If the fault is in these, the inherited ones need no mention.
         raise EdusieveError(
             f"{error} An earlier run was given {option} {' '.join(inherited)}, which still "
             f"applies. To start afresh, pass {option} {NONE} and the files that should stay."
