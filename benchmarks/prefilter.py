@@ -123,8 +123,8 @@ def curate(options: argparse.Namespace) -> None:
             kept = set(pq.read_table(f"{folder}/out/data")["id"].to_pylist())
             sample = json.loads(Path(folder, "out/prefilter/prefilter.json").read_text())["sample"]
         print(
-            f"--recall {recall}: a sample of {sample['pages']:,}. Scored {scored / options.new:.1%} "
-            f"of the new pages, and kept {len(kept & good)} of {len(good)} good ones. "
+            f"--recall {recall}: a sample of {sample['pages']:,}. Of the new pages it scored "
+            f"{scored / options.new:.1%}, and kept {len(kept & good)} of {len(good)} good ones. "
             f"{1 / ours:.1f} pages/s, OpenVINO {1 / theirs:.1f}: {theirs / ours:.2f} times",
             flush=True,
         )
