@@ -76,7 +76,7 @@ CASES = [
     ),
     Case(
         "curate",
-        MODEL,
+        (20, 3000),  # The large one prepares int8, and the later lines find that done.
         "curate --input {pages} --output {out} --model {model}",
         ("OpenVINO", OPENVINO),
     ),
@@ -106,7 +106,7 @@ CASES = [
     Case("run, from WARC to tokens", (30, 600), "run {job}"),
     Case("train", LEARNING, TRAIN),
     Case("evaluate", LEARNING, "evaluate --labels {pages} --model {folder}/trained", before=TRAIN),
-    Case("annotate", LEARNING, f"annotate {ORACLE} --prompt edu --budget {{size}}"),
+    Case("annotate", LEARNING, f"annotate {ORACLE} --prompt {{prompt}} --budget {{size}}"),
     Case("sieve", LEARNING, f"sieve {ORACLE} --prompt {{prompt}} --budget 150"),
     Case(
         "prefilter", (2000, 50_000), "prefilter --input {pages} --output {out} --score-column label"
@@ -176,7 +176,7 @@ def shared_inputs(options: argparse.Namespace, scratch: Path, texts: list[str]) 
 
 
 def answer(page: str) -> str:
-    return f"score: {len(page) % 6}\n{'PASS' if 'school' in page else 'FAIL'}"
+    return "PASS" if "school" in page else "FAIL"
 
 
 def main() -> None:
