@@ -1,7 +1,5 @@
 """`edusieve NAME ...` runs `pipelines.NAME`."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import sys

@@ -1,7 +1,5 @@
 """What a command shows: log lines, a progress bar, and errors without a traceback."""
 
-from __future__ import annotations
-
 import errno
 import functools
 import logging

@@ -1,7 +1,5 @@
 """Options that the commands share, and `--config`, which any flag overrides."""
 
-from __future__ import annotations
-
 import argparse
 import difflib
 import json

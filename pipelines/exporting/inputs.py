@@ -18,6 +18,7 @@ from edusieve.transforms.inputs import listing, storage
 from edusieve.transforms.inputs.finding.walking import fixed_part
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.state.output import MANIFEST, Output
+from edusieve.transforms.state.upstream import state_of
 
 log = logging.getLogger(__name__)
 
@@ -82,19 +83,12 @@ def _holders(urls: Iterable[str]) -> list[Output]:
 
 def _shards_of(folder: Output) -> list[str] | None:
     """None if it is no output. One that is not complete is refused."""
-    manifest: Any = None
-    claimed = None
-    with suppress(OSError, EdusieveError):  # It may be a file, or beyond the user's access.
-        claimed, manifest = folder.read(storage.CLAIM), folder.read_json(MANIFEST)
-    is_ours = isinstance(manifest, dict) and {"complete", "last_run", "shards"} <= manifest.keys()
-    if is_ours and manifest["complete"]:
-        return [shard["path"] for shard in manifest["shards"]]
-    if is_ours or claimed:
+    if (state := state_of(folder)) and state.unfinished:
         raise EdusieveError(
             f"The input {folder.url} is not complete. Finish it, then run this again: "
             f"`edusieve status {shlex.quote(folder.url)}` tells what is left."
         )
-    return None
+    return sorted(state.shards) if state else None
 
 
 def _step(output: Output, pages: dict[str, Any] | None) -> Iterator[dict[str, Any]]:

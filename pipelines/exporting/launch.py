@@ -1,7 +1,6 @@
 """Check everything, claim the output, and run `export`'s phases."""
 
 import logging
-import uuid
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,8 +17,7 @@ from edusieve.transforms.exporting import manifest
 from edusieve.transforms.exporting.job import WORK, Export
 from edusieve.transforms.exporting.phases import phases_of
 from edusieve.transforms.exporting.tokenizer import Tokenizer
-from edusieve.transforms.inputs import storage
-from edusieve.transforms.state.claim import claim, locked
+from edusieve.transforms.state.claim import locked, open_output
 from edusieve.transforms.state.ledger import LEDGER, Ledger
 from edusieve.transforms.state.output import Output, Record
 
@@ -28,12 +26,7 @@ log = logging.getLogger(__name__)
 
 def launch(options: ExportOptions, runner: Runner) -> int:
     run, asked = options.run, options.recipe()
-    output = Output(storage.canonical(run.output), uuid.uuid4().hex[:12])
-    record = output.record() if claim(output, storage.CLAIM) else None
-    if record and record["command"] != "export":
-        raise EdusieveError(
-            f"{output.url} is an output of `{record['command']}`. Use a new --output."
-        )
+    output, record = open_output(run.output, "export")
     before, ledger = output.read(LEDGER), Ledger(output)
     tokenizer, definition = Tokenizer.find(asked.tokenizer) if asked.tokenizer else (None, b"")
     inputs = list(find_inputs(run, output, asked.text_column))

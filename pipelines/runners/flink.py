@@ -1,7 +1,5 @@
 """What Beam's launcher leaves undone when it submits a job through Flink's REST API."""
 
-from __future__ import annotations
-
 import logging
 import time
 from functools import partial

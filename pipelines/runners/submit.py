@@ -1,7 +1,5 @@
 """Run a graph on a runner, and say plainly why it failed."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import re

@@ -1,7 +1,5 @@
 """What the terminal shows while a job runs, and when it ends."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Callable, Iterator

@@ -1,7 +1,6 @@
 """Check everything, claim the output, and run the graph."""
 
 import logging
-import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -22,7 +21,7 @@ from edusieve.transforms.phases.order import phases_of
 from edusieve.transforms.stages.block_sites import BlockSites, no_url
 from edusieve.transforms.stages.score import Score
 from edusieve.transforms.state import by_name
-from edusieve.transforms.state.claim import claim, locked
+from edusieve.transforms.state.claim import locked, open_output
 from edusieve.transforms.state.entries import LIVE, Entry, Status
 from edusieve.transforms.state.intake import enter_files, reopen
 from edusieve.transforms.state.ledger import LEDGER, Ledger
@@ -44,10 +43,7 @@ def launch(
     held: Sequence[Entry] | None = None,
     estimate: Estimate | None = None,
 ) -> int:
-    output = Output(storage.canonical(options.output), uuid.uuid4().hex[:12])
-    record = output.record() if claim(output, storage.CLAIM) else None
-    if record and (maker := record["command"]) != command:
-        raise EdusieveError(f"{output.url} is an output of `{maker}`. Use a new --output.")
+    output, record = open_output(options.output, command)
     before = _state(output)
     ledger = Ledger(output)
     if strangers := ledger.strangers():

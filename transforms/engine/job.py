@@ -12,7 +12,7 @@ import pyarrow as pa
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.engine.batch import INTERNAL, Batch
 from edusieve.transforms.engine.recipe import Recipe
-from edusieve.transforms.engine.stage import Chunk, Stage
+from edusieve.transforms.engine.stage import Chunk, Stage, reasons_of
 from edusieve.transforms.engine.statistics import Statistics
 from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.aside import Aside
@@ -90,11 +90,7 @@ class Job:
 
     @property
     def reasons(self) -> dict[str, str]:
-        """What each reason to drop a page means, in the order in which they apply."""
-        reasons = dict(_WHOLE_FILES)
-        for own in (stage.reasons for stage in self.stages):
-            reasons |= own if isinstance(own, Mapping) else {one: one for one in own}
-        return reasons
+        return _WHOLE_FILES | reasons_of(self.stages)
 
     def schema(self, inputs: pa.Schema) -> pa.Schema:
         """The columns of the shards, given those of all inputs together."""

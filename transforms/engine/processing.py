@@ -1,13 +1,9 @@
-"""Take a task's chunks through the stages, and save what those made of each page.
-
-A chunk's record lists a digest for each stage, of that stage and all before it. So a later run, a
-later phase or another output goes on from the last stage whose digest it finds there.
-"""
+"""Take a task's chunks through the stages, going on from their records, and save new ones."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
-from itertools import accumulate, count, takewhile
+from itertools import count, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -16,18 +12,16 @@ import pyarrow.parquet as pq
 from edusieve.transforms.engine import progress
 from edusieve.transforms.engine.batch import INTERNAL, NOT_DROPPED, Batch
 from edusieve.transforms.engine.job import Job
+from edusieve.transforms.engine.records import COLUMN, digests, records_of
 from edusieve.transforms.engine.stage import Chunk, Stage, StoringStage
 from edusieve.transforms.engine.tasks import Task
 from edusieve.transforms.inputs import formats, schemas
 from edusieve.transforms.inputs.formats import InputError, warc
 from edusieve.transforms.inputs.formats.base import MAX_DUMPS, dumps_in
 from edusieve.transforms.inputs.pages import PageReader, Slicer, changed, lost
-from edusieve.transforms.inputs.storage import digest
-from edusieve.transforms.state.chunks import DAMAGE, WITH_TEXTS, Notes, SavedChunks, Work
-from edusieve.transforms.state.entries import Entry, Status
-from edusieve.transforms.state.ledger import Ledger
+from edusieve.transforms.state.chunks import DAMAGE, Notes, SavedChunks, Work
 
-_TEXT, _COLUMN = f"{INTERNAL}text", "column:"  # In a record, a stage's columns have this prefix.
+_TEXT = f"{INTERNAL}text"
 _OUTCOME = pa.schema({"page_hash": pa.uint64(), "reason": pa.string(), "dropped_by": pa.uint8()})
 # These are hashed or counted, so the types in which they are read must not depend on other files.
 _OWN_TYPES = ("id", "dump", "token_count")
@@ -47,45 +41,6 @@ class Saved:
     source: int
     done: int
     stored: dict[str, pa.Array] = field(default_factory=dict)  # from the stages' own stores
-
-
-def digests(job: Job, stages: Sequence[Stage], entry: Entry) -> list[str]:
-    """One for each stage. A stage with an empty fingerprint has the digest of the one before."""
-    renamed = [name for name in schemas.decode(entry.columns).names if job.aside.name(name) != name]
-    prints = [stage.fingerprint(entry) for stage in stages]
-    chain = accumulate(prints, lambda a, b: digest(a, b) if b else a, initial=digest(renamed))
-    return list(chain)[1:]
-
-
-def load(records: SavedChunks, entry: Entry, start: int, columns: list[str]) -> pa.Table | None:
-    """Some of the columns that stages gave a chunk, under their own names."""
-    found = records.read(entry.key, start)
-    names = [_COLUMN + name for name in columns]
-    if not (found and set(names) <= set(found[0].column_names)):
-        return None
-    return found[0].select(names).rename_columns(columns).slice(0, entry.rows - start)
-
-
-def records_of(job: Job) -> list[SavedChunks]:
-    """Where chunks are saved: in the job's own output, and then in each lender."""
-    place = [WITH_TEXTS] if job.changes_text else []
-    return [SavedChunks(output, *place) for output in (job.output, *job.lenders)]
-
-
-def remove_texts(job: Job, entry: Entry) -> None:
-    """Once a file's shards are written, the records that hold its new texts are not needed."""
-    for start in range(0, entry.rows + 1, job.recipe.chunk_size) if job.changes_text else ():
-        job.output.remove(records_of(job)[0].name(entry.key, start))
-
-
-def remove_unused_texts(job: Job, ledger: Ledger) -> None:
-    """Those of forgotten files and of copies, and any that a killed run left."""
-    taken = ledger.having(Status.TAKEN, Status.ACCEPTED) if job.changes_text else []
-    in_use = {entry.key for entry in taken if not ledger.finished(entry)}
-    for name in job.output.sizes(WITH_TEXTS):
-        if name.split("/")[-2] not in in_use:
-            job.output.remove(name)
-    job.output.prune(WITH_TEXTS)
 
 
 class Processor(ExitStack):
@@ -206,7 +161,7 @@ class Processor(ExitStack):
 
     def _save(self, chunk: Chunk, batches: Iterator[Batch]) -> Saved:
         job, key, columns = self._job, self._entry.key, self._saved_columns(self._stages)
-        schema = pa.schema([*_OUTCOME, *(one.with_name(_COLUMN + one.name) for one in columns)])
+        schema = pa.schema([*_OUTCOME, *(one.with_name(COLUMN + one.name) for one in columns)])
         hashes, dumps, notes = [np.empty(0, np.uint64)], set[str | None](), Notes()
         with self._records[0].writing(key, chunk.start, schema, notes) as writer:
             for batch in batches:
@@ -280,11 +235,11 @@ class Processor(ExitStack):
         batch.dropped_by[holds] = dropped_by[holds]
         batch.reasons[holds] = record["reason"].to_numpy()[holds]
         for name in self._saved_columns(self._stages[: saved.done]).names:
-            batch.put(name, record[_COLUMN + name])
+            batch.put(name, record[COLUMN + name])
         for name, values in saved.stored.items():
             batch.put(name, values.slice(offset, len(record)))
         if self._job.changes_text:
-            batch.texts = record[_COLUMN + _TEXT].to_pylist()
+            batch.texts = record[COLUMN + _TEXT].to_pylist()
 
     def _groups(self, chunk: Chunk, saved: Saved) -> Iterator[pa.Table]:
         assert saved.file is not None

@@ -1,7 +1,7 @@
 """A stage does one thing to pages. The engine saves, counts and reports what it did."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
@@ -80,3 +80,11 @@ class StoringStage(Stage):
 
         `source` is 0 for the run's own output, and otherwise counts the lenders.
         """
+
+
+def reasons_of(stages: Iterable[Stage]) -> dict[str, str]:
+    """What each reason to drop a page means, in the order in which they apply."""
+    reasons: dict[str, str] = {}
+    for own in (stage.reasons for stage in stages):
+        reasons |= own if isinstance(own, Mapping) else {one: one for one in own}
+    return reasons

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from edusieve.models.errors import RuleError
 from edusieve.transforms.engine.batch import Batch, Pages
-from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.engine.stage import Stage, reasons_of
 from edusieve.transforms.exporting.formats import Format
 from edusieve.transforms.exporting.recipe import ExportRecipe
 from edusieve.transforms.inputs.formats.base import dump_column
@@ -44,10 +43,7 @@ class Export:
 
     @property
     def reasons(self) -> dict[str, str]:
-        reasons: dict[str, str] = {}
-        for own in (stage.reasons for stage in self.stages):
-            reasons |= own if isinstance(own, Mapping) else {one: one for one in own}
-        return reasons | {NOT_SAMPLED: "Left out by --repeat"}
+        return reasons_of(self.stages) | {NOT_SAMPLED: "Left out by --repeat"}
 
     def reads(self, column: str) -> bool:
         """Whether an input column is needed to place a page."""

@@ -1,7 +1,5 @@
 """Write one input file's shards: finished in a scratch folder, then committed whole."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from edusieve.transforms.engine import processing
+from edusieve.transforms.engine import records
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.phase import Phase
 from edusieve.transforms.inputs.pages import lost
@@ -46,7 +46,7 @@ class CutTop(Phase):
                 ledger.update(entry, quota=None, error=str(lost(entry.file)))
 
     def _of_chunk(self, entry: Entry, start: int) -> pa.Table | None:
-        table = processing.load(SavedChunks(self.output), entry, start, list(self._top.columns))
+        table = records.load(SavedChunks(self.output), entry, start, list(self._top.columns))
         if table is None:
             return upgrade.ranks(self.output, entry.key, start)
         return self._top.ranks(table)

@@ -11,7 +11,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.models.keep import Keep
 from edusieve.models.prefilter.prefilter import SETTINGS
 from edusieve.models.prefilter.student import WordVectors
-from edusieve.transforms.engine import processing
+from edusieve.transforms.engine import records
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.engine.tasks import PAGE_BYTES, Task, divide
@@ -124,12 +124,12 @@ class ScoreSample(ProcessChunks):
         return reached, [text for text, _ in pages], np.array([score for _, score in pages])
 
     def _saved(self, ledger: Ledger, tasks: list[Task]) -> Iterator[tuple[list[str], np.ndarray]]:
-        records, size = SavedChunks(self.output), self.job.recipe.chunk_size
+        chunks, size = SavedChunks(self.output), self.job.recipe.chunk_size
         for task in tasks:
             key = task.entry.key
-            for start in range(task.start, task.stop, size) if task.stop else records.starts(key):
+            for start in range(task.start, task.stop, size) if task.stop else chunks.starts(key):
                 entry = replace(task.entry, rows=task.stop or start + size)
-                table = processing.load(records, entry, start, [SAMPLED])
+                table = records.load(chunks, entry, start, [SAMPLED])
                 if table is not None and (scores := self._stage.score.saved[0][0].load(key, start)):
                     yield table[SAMPLED].to_pylist(), scores.values
 

@@ -8,7 +8,8 @@ from functools import partial
 from edusieve.transforms.engine import pool, progress
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.phase import Phase
-from edusieve.transforms.engine.processing import Processor, digests
+from edusieve.transforms.engine.processing import Processor
+from edusieve.transforms.engine.records import digests
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.engine.tasks import Task, divide
 from edusieve.transforms.inputs import formats

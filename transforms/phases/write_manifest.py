@@ -7,7 +7,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.transforms.duplicates import sources
 from edusieve.transforms.engine.job import Job, Manifest
 from edusieve.transforms.engine.phase import Phase
-from edusieve.transforms.engine.processing import remove_unused_texts
+from edusieve.transforms.engine.records import remove_unused_texts
 from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.finding.common_crawl import origin
 from edusieve.transforms.outputs import manifest

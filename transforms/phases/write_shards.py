@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from edusieve.transforms.engine import phase, progress
 from edusieve.transforms.engine.batch import Batch, Pages
-from edusieve.transforms.engine.processing import Processor, remove_texts
+from edusieve.transforms.engine.processing import Processor
+from edusieve.transforms.engine.records import remove_texts
 from edusieve.transforms.engine.statistics import Statistics
 from edusieve.transforms.engine.tasks import Task
 from edusieve.transforms.inputs import listing, schemas

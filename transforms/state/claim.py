@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -10,7 +11,8 @@ import filelock
 
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.models.urls import filesystem, is_local
-from edusieve.transforms.inputs.storage import SCRATCH, Folder
+from edusieve.transforms.inputs.storage import CLAIM, SCRATCH, Folder, canonical
+from edusieve.transforms.state.output import Output, Record
 
 _NOBODYS = ("", "_state", "lost+found")
 
@@ -32,6 +34,15 @@ def claim(folder: Folder, *markers: str) -> bool:
             "Give --output a new or empty folder."
         )
     return False
+
+
+def open_output(url: str, command: str) -> tuple[Output, Record | None]:
+    """The output for a new run of `command`, and what its last run recorded."""
+    output = Output(canonical(url), uuid.uuid4().hex[:12])
+    record = output.record() if claim(output, CLAIM) else None
+    if record and (maker := record["command"]) != command:
+        raise EdusieveError(f"{output.url} is an output of `{maker}`. Use a new --output.")
+    return output, record
 
 
 @contextmanager

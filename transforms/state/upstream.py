@@ -64,12 +64,16 @@ class Upstream:
         ledger.notes["upstream"] = {root: why for root, why in unfinished.items() if why}
 
     def _look(self, root: str) -> _State | None:
-        """None unless `root` is an output."""
         if root not in self._outputs:
-            self._outputs[root] = None
-            with suppress(OSError):  # Access may end at the input's own folder.
-                self._outputs[root] = _state(Folder(root))
+            self._outputs[root] = state_of(Folder(root))
         return self._outputs[root]
+
+
+def state_of(folder: Folder) -> _State | None:
+    """None if it is no output. It may also be a file, or lie beyond the user's access."""
+    with suppress(OSError):
+        return _state(folder)
+    return None
 
 
 def _state(folder: Folder) -> _State | None:
