@@ -1,7 +1,9 @@
 """What a command shows: log lines, a progress bar, and errors without a traceback."""
 
+import atexit
 import errno
 import functools
+import gc
 import logging
 import os
 import sys
@@ -37,6 +39,7 @@ def command(run: Callable[[Arguments], int | None]) -> Callable[..., int]:
     @functools.wraps(run)
     def main(argv: Arguments = None) -> int:
         _set_up_logging()
+        _collect_less()
         try:
             return run(argv) or 0
         except EdusieveError as error:
@@ -51,6 +54,12 @@ def command(run: Callable[[Arguments], int | None]) -> Callable[..., int]:
             return INTERRUPTED
 
     return main
+
+
+def _collect_less() -> None:
+    """Python would search all of Beam and torch for garbage as they load, and again at the exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def printable(text: str) -> str:
