@@ -47,7 +47,7 @@ contenders.openvino("{model}", choose("cpu"))(texts, choose("cpu").streams)"""
 DATATROVE_TOKENS = """from datatrove.executor import LocalPipelineExecutor as Run
 from datatrove.pipeline.readers import ParquetReader
 from datatrove.pipeline.tokens import DocumentTokenizer, DocumentTokenizerMerger
-tokenize = DocumentTokenizer("{out}/parts", "openai-community/gpt2", "<|endoftext|>")
+tokenize = DocumentTokenizer("{out}/parts", "openai-community/gpt2", eos_token="<|endoftext|>")
 Run([ParquetReader("{folder}/scored/data"), tokenize], logging_dir="{out}/a").run()
 Run([DocumentTokenizerMerger("{out}/parts", "{out}/all", "all")], logging_dir="{out}/b").run()"""
 

@@ -8,6 +8,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from itertools import permutations
 
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli import console
@@ -37,6 +38,7 @@ def main(argv: console.Arguments = None) -> int:
         raise EdusieveError("Each step waits for the one before, so only the last takes no_wait.")
     _rehearse(steps)
 
+    from edusieve.transforms.inputs.storage import Folder, canonical
     from edusieve.transforms.outputs.status import status_of
 
     dry = ["--dry-run"] * any(one.dry_run for one in (options, *launches))
@@ -44,6 +46,13 @@ def main(argv: console.Arguments = None) -> int:
         print(f"== {step.name} ==", flush=True)
         if before and dry and not (status_of(before.output) or {}).get("complete"):
             print(f"Its options are sound. It will read {before.output} once that is complete.")
+        elif (
+            before
+            and not Folder(canonical(before.output)).sizes("data")
+            and not status_of(step.output)
+        ):
+            log.error("%s kept no page, so the job ends there. Its report says why.", before.name)
+            return console.INCOMPLETE
         elif status := step.run(*dry, *([f"--input={before.output}/data"] if before else [])):
             log.error("The job stopped at %s. Put that right, and run it again.", step.name)
             return status
@@ -56,8 +65,9 @@ def _rehearse(steps: list[Step]) -> None:
     from edusieve.transforms.inputs.listing import absolute
     from edusieve.transforms.inputs.storage import canonical
 
-    if len({canonical(step.output) for step in steps}) < len(steps):
-        raise EdusieveError("Give each step an `output` of its own.")
+    outputs = permutations([f"{canonical(step.output)}/" for step in steps], 2)
+    if any(inner.startswith(outer) for inner, outer in outputs):
+        raise EdusieveError("Give each step an `output` of its own, outside the others'.")
     inputs: list[str] = []
     for step in steps:
         with _naming(step), _silence(), rehearsing(absolute(step.output).rstrip("/")) as stand_in:

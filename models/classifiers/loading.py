@@ -24,7 +24,7 @@ from edusieve.models.inference.compute import Compute, Setup
 log = logging.getLogger(__name__)
 
 FEWEST_TOKENS = 8
-MANY_LABELS = 2000  # With so many, a field for each passes the limit on an input's fields.
+MANY_LABELS = 1900  # With so many, a field for each comes near the limit on an input's fields.
 
 
 class _Place(NamedTuple):

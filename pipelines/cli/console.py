@@ -1,6 +1,5 @@
 """What a command shows: log lines, a progress bar, and errors without a traceback."""
 
-import atexit
 import errno
 import functools
 import gc
@@ -39,7 +38,7 @@ def command(run: Callable[[Arguments], int | None]) -> Callable[..., int]:
     @functools.wraps(run)
     def main(argv: Arguments = None) -> int:
         _set_up_logging()
-        _collect_less()
+        gc.set_threshold(50_000)  # Or loading Beam and torch spends a fifth on seeking garbage.
         try:
             return run(argv) or 0
         except EdusieveError as error:
@@ -54,12 +53,6 @@ def command(run: Callable[[Arguments], int | None]) -> Callable[..., int]:
             return INTERRUPTED
 
     return main
-
-
-def _collect_less() -> None:
-    """Python would search all of Beam and torch for garbage as they load, and again at the exit."""
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def printable(text: str) -> str:

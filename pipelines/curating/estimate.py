@@ -18,7 +18,7 @@ from edusieve.pipelines.curating.options import CurateOptions
 from edusieve.pipelines.runners.runner import Runner
 from edusieve.pipelines.running import machine
 from edusieve.pipelines.running.dry_run import Count, show_hours, three_digits
-from edusieve.pipelines.running.launch import build
+from edusieve.pipelines.running.launch import build, enter
 from edusieve.transforms.duplicates.settings import MODES
 from edusieve.transforms.engine import pool
 from edusieve.transforms.engine.job import Job
@@ -26,7 +26,6 @@ from edusieve.transforms.inputs import listing, schemas
 from edusieve.transforms.inputs.sample import sample_pages
 from edusieve.transforms.phases.write_shards import Order, WriteShards
 from edusieve.transforms.state.entries import Entry
-from edusieve.transforms.state.intake import enter_files
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import MANIFEST, Output
 
@@ -100,7 +99,9 @@ def _for_sample(options: CurateOptions, job: Job, pages: int, rows: int) -> Cura
         recall=None,
         scored_only=False,
     )
-    return replace(options, run=replace(options.run, part=None), asked=asked, score_only=False)
+    return replace(
+        options, run=replace(options.run, part=None, limit=None), asked=asked, score_only=False
+    )
 
 
 def _try(options: CurateOptions, runner: Runner, drawn: pa.Table, pages: int) -> Trial:
@@ -112,7 +113,7 @@ def _try(options: CurateOptions, runner: Runner, drawn: pa.Table, pages: int) ->
         output = Output(f"{folder}/out", "estimate")
         ledger = Ledger(output)
         job = make_job(options, [], True, ledger, None, files)
-        enter_files(ledger, files, None)
+        enter(job, ledger, files)
         output.claim({})
         ledger.save()
         runner.run(partial(build, job=job), wait=True)

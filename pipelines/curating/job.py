@@ -1,5 +1,6 @@
 """Turn `curate`'s options into its stages, refusing what could not end well."""
 
+import json
 from dataclasses import asdict, replace
 
 from edusieve.models.classifiers import loading
@@ -161,8 +162,12 @@ def _unusable_scores(recipe: CurateRecipe, earlier: Lender) -> str:
 
 
 def _its_models(earlier: Lender) -> str:
-    models = [f"{n}={m['model']}" if n else m["model"] for n, m in earlier.models.items()]
-    return f"{ANOTHER_MODEL} (--model {' --model '.join(models)}, as it was then)"
+    models = []
+    for name, model in earlier.models.items():
+        own = {key: value for key, value in model.items() if value and key != "model"}
+        settings = f" with the settings {json.dumps(own)}" if set(own.values()) - {"all"} else ""
+        models.append(f"--model {f'{name}=' if name else ''}{model['model']}{settings}")
+    return f"{ANOTHER_MODEL} ({' '.join(models)}, as it was then)"
 
 
 def _deduplicate(recipe: CurateRecipe, output: Output, lenders: list[Lender]) -> Deduplicate | None:

@@ -60,6 +60,11 @@ def _growing(
 
 
 def _rules(asked: CurateRecipe, models: Models, inputs: pa.Schema, columns: pa.Schema) -> Rules:
+    if missing := [name for name in models.reads if name not in inputs.names]:
+        raise UnknownColumnError(
+            f"A model's template needs the column `{missing[0]}`, and the input has only: "
+            f"{', '.join(inputs.names)}. Add it, or set another `template`."
+        )
     where = None
     if asked.where:
         where = Where(Expression.checked("--where", asked.where, "BOOLEAN", inputs))

@@ -48,8 +48,8 @@ def find_inputs(options: LaunchOptions, output: Output, text_column: str) -> Ite
     for given in options.input:
         pattern, left_out = listing.absolute(given).rstrip("/"), dict[str, str]()
         is_glob = glob.has_magic(pattern) and not os.path.exists(pattern)
-        place = (fixed_part(pattern) if is_glob else pattern).removesuffix("/data")
-        whole = Output(storage.canonical(place))
+        folder = fixed_part(pattern) if is_glob else pattern
+        whole = Output(storage.canonical(place := folder.removesuffix("/data")))
         shards = None if is_glob or whole.url == output.url else shards_of(whole)
         if whole.url == output.url or (shards and output.url.startswith(whole / "data/")):
             raise EdusieveError(f"The shards would lie among those of {given}. Move --output.")
@@ -72,7 +72,7 @@ def find_inputs(options: LaunchOptions, output: Output, text_column: str) -> Ite
             url, why = min(left_out.items())
             log.info("Left out of %s: %s, such as %s (%s).", given, len(left_out), url, why)
         outputs = [whole] if shards else [one for one in _holders(urls) if shards_of(one)]
-        yield Input(_end(place), files, outputs)
+        yield Input(_end(place if outputs else folder), files, outputs)
 
 
 def _holders(urls: Iterable[str]) -> list[Output]:

@@ -1,5 +1,6 @@
 """Turn `export`'s options into its job, refusing what could not end well."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,7 +12,7 @@ import pyarrow as pa
 from edusieve.models.errors import EdusieveError, RuleError
 from edusieve.pipelines.exporting.inputs import Input
 from edusieve.pipelines.exporting.options import ExportOptions
-from edusieve.pipelines.running.lasting import NONE, with_inherited
+from edusieve.pipelines.running.lasting import NONE, absolute, with_inherited
 from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.exporting.formats import Format, JsonLines, Megatron, Nanotron, Parquet
@@ -26,7 +27,7 @@ from edusieve.transforms.sql.expressions import Expression
 from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.empty_text import EmptyText
 from edusieve.transforms.state.entries import Entry
-from edusieve.transforms.state.output import Output, Record
+from edusieve.transforms.state.output import MANIFEST, Output, Record
 
 _FORMATS: dict[str, Callable[..., Format]] = {"parquet": Parquet, "jsonl": JsonLines}
 _FORMATS |= {"megatron": Megatron, "nanotron": Nanotron}
@@ -39,21 +40,32 @@ class File(NamedTuple):
     source: int  # which input it came from
 
 
-def _block_sites(given: list[str], inputs: list[Input], own: Record | None) -> BlockSites | None:
-    """The given lists and the inputs'. An export holds no path, so its own must be given again."""
+def _block_sites(
+    given: list[str], inputs: list[Input], own: Record | None
+) -> tuple[BlockSites | None, list[str]]:
+    """The given lists and the inputs'. An export holds no path, so it notes digests of its own."""
     records = (output.record() or {} for one in inputs for output in one.outputs)
-    earlier = [*filter(None, [own]), *(one for one in records if "block_sites" in one)]
-    return with_inherited("block_sites", given, earlier, BlockSites.of)[0]
+    earlier = [record for record in records if "block_sites" in record]
+    inherited = {path for record in earlier for path in record["block_sites"] if NONE not in given}
+    paths = {absolute(path) for path in given if path != NONE}
+    lost = set(own["settings"].get("block_sites", []) if own else ())
+    if NONE not in given and lost - set(map(digest, paths | inherited)):
+        raise EdusieveError(
+            "An earlier run of this export had a block list that is not given now. Pass it again, "
+            f"or --block-sites {NONE} and the lists that should stay."
+        )
+    block, _ = with_inherited("block_sites", given, earlier, BlockSites.of)
+    return block, sorted(map(digest, paths - inherited))
 
 
 def make_job(
     options: ExportOptions, inputs: list[Input], tokenizer: Tokenizer | None, output: Output
 ) -> tuple[Export, list[File]]:
-    block = _block_sites(options.run.block_sites, inputs, output.record())
+    block, own_lists = _block_sites(options.run.block_sites, inputs, output.record())
     recipe = replace(
         options.recipe(),
         tokenizer=tokenizer.fingerprint if tokenizer else None,
-        block_sites=block.checksums if block and set(options.run.block_sites) - {NONE} else None,
+        block_sites=own_lists or None,
     )
     stages: list[Stage] = [*filter(None, [block]), EmptyText()]
     names = [one.name for one in inputs]
@@ -62,7 +74,9 @@ def make_job(
         "tokenizer": asdict(tokenizer) if tokenizer else None,
         "license": options.license,
         "sources": _sources(inputs),
+        "samplings": _samplings(inputs) + bool(recipe.repeat),
     }
+    _check_inputs(inputs, recipe)
     files = _files(inputs, stages, digest(about["settings"], about["tokenizer"]))
     seen = _sample(files, _SEEN_FILES if recipe.columns or recipe.repeat else 3)
     columns = _columns([file.entry.file for file in seen], recipe)
@@ -79,6 +93,29 @@ def make_job(
     for file in seen:
         _try_out(export, *file)
     return export, files
+
+
+def _samplings(inputs: list[Input]) -> int:
+    """How many exports with --repeat the pages may have been through."""
+    manifests = (output.read_json(MANIFEST) for one in inputs for output in one.outputs)
+    return max((manifest.get("samplings", 0) for manifest in manifests), default=0)
+
+
+def _check_inputs(inputs: list[Input], recipe: ExportRecipe) -> None:
+    tells_inputs_apart = re.search(r"(?i)\binput(_number)?\b", recipe.repeat or "")
+    reached = Counter(file.url for one in inputs for file in one.files)
+    if tells_inputs_apart and (twice := [url for url in reached if reached[url] > 1]):
+        raise EdusieveError(
+            f"{twice[0]} is in two inputs, so --repeat cannot tell. Keep them apart."
+        )
+    for files, output in ((one.files, output) for one in inputs for output in one.outputs):
+        splits = output.read_json(MANIFEST)["settings"].get("split")
+        folders = {file.url.removeprefix(output / "data/").partition("/")[0] for file in files}
+        if splits and splits != recipe.split and len(folders) > 1:
+            raise EdusieveError(
+                f"{output.url} has splits, which this would mix. Pass --split {' '.join(splits)} "
+                f"again, or take one of them, as in --input {output / 'data/train'}."
+            )
 
 
 def _sources(inputs: list[Input]) -> list[dict[str, Any]]:

@@ -57,6 +57,11 @@ def make_job(
     for part in parts:
         if made := recipe.differences(part.settings | {"part": recipe.part}):
             raise EdusieveError(f"{part.output.url} was made with {made}. Pass the same here.")
+        if not ledger.receipts and part.settings["block_sites"] != recipe.block_sites:
+            raise EdusieveError(
+                f"{part.output.url} had other block lists, so this would clean its pages again. "
+                "Join under the lists as they were, then change them and run this again."
+            )
     check_parts(parts, files, "--parts")
     if version < VERSION:
         log.warning(

@@ -21,6 +21,7 @@ from edusieve.transforms.inputs import formats, schemas
 from edusieve.transforms.inputs.formats import InputError, warc
 from edusieve.transforms.phases.inspect_files import inspect
 from edusieve.transforms.phases.process_chunks import ProcessChunks
+from edusieve.transforms.phases.remove_blocked import RemoveBlocked
 from edusieve.transforms.stages.score import Score
 from edusieve.transforms.state.entries import LIVE, Entry
 from edusieve.transforms.state.ledger import Ledger
@@ -48,6 +49,8 @@ def dry_run(job: Job, ledger: Ledger, forgetting: list[str], estimate: Estimate 
         return 0
     for line in forgetting:
         print(line)
+    if behind := len(list(RemoveBlocked(job).stale(ledger))):
+        print(f"The block lists have changed. The shards of {behind:,} files are still to follow.")
     entries = sorted((e for e in ledger.having(*LIVE) if e.listed), key=lambda entry: entry.url)
     leads = Leads([ledger, *map(Ledger, job.lenders)])
     due = {entry.id for entry in ProcessChunks(job).stale(ledger)}
@@ -81,7 +84,7 @@ def dry_run(job: Job, ledger: Ledger, forgetting: list[str], estimate: Estimate 
 @contextmanager
 def rehearsing(output: str) -> Iterator[str]:
     """Meanwhile, a dry run only makes a stand-in for `output`, in memory and with no rows."""
-    token = _stand_in.set(folder := f"memory://{uuid.uuid4().hex}/{output.rpartition('/')[2]}/data")
+    token = _stand_in.set(folder := f"memory://{uuid.uuid4().hex}/{output.rpartition('/')[2]}")
     try:
         yield folder
     finally:

@@ -35,15 +35,19 @@ class Step:
 
 def read_steps(file: str, root: str | None, flags: Sequence[str] = ()) -> list[Step]:
     """`root` holds the steps' outputs. It and `flags` override the file."""
-    shared = read_config(file, "the job file's path")
+    shared = read_config(file, "the job file's path, which comes before the steps' options")
     own = {name: shared.pop(name) or {} for name in COMMANDS if name in shared}
-    nested = [name for name, value in shared.items() if isinstance(value, dict)]
+    given_config, flags = Parser("run", None).parse_known_args(flags)
+    for config in filter(None, [shared.pop("config", None), given_config.config]):
+        shared = read_config(config) | shared  # So that each of its options finds its steps.
+    parsers = {name: COMMANDS[name][0].make_parser() for name in own}
+    maps = (name for name, value in shared.items() if isinstance(value, dict))
+    nested = [name for name in maps if not any(one.has(f"--{name}") for one in parsers.values())]
     if nested or not own or not all(isinstance(options, dict) for options in own.values()):
         raise EdusieveError(
             f"{file} must name steps among {', '.join(COMMANDS)}, each with `option: value` lines "
             f"indented below it{f', and `{nested[0]}` is no step' if nested else ''}."
         )
-    parsers = {name: COMMANDS[name][0].make_parser() for name in own}
     usual, steps = shared.pop("output", None), []
     for name, parser in parsers.items():
         given, wanted = [], True
@@ -65,4 +69,6 @@ def _goes_to(step: str, flag: str, parsers: dict[str, Parser]) -> bool:
     """An option goes to each step that has it. One that none has is Beam's, and goes to all."""
     flag = flag.partition("=")[0].replace("_", "-")
     takers = [name for name, parser in parsers.items() if parser.has(flag)] or list(parsers)
-    return step in (takers[:1] if flag in ("--input", "--text-column", "--exclude") else takers)
+    # Only `prepare` gives the text column another name.
+    renamed = flag == "--text-column" and "prepare" in parsers
+    return step in (takers[:1] if renamed or flag in ("--input", "--exclude") else takers)

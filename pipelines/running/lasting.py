@@ -19,7 +19,7 @@ def with_inherited(
 
     Also gives what this output must record, which is nothing if it has never had any.
     """
-    option, own = f"--{name.replace('_', '-')}", [_absolute(one) for one in given if one != NONE]
+    option, own = f"--{name.replace('_', '-')}", [absolute(one) for one in given if one != NONE]
     if not given and any(one["settings"].get(name) and name not in one for one in earlier):
         raise EdusieveError(f"An earlier run had {option}. Pass it again, or {option} {NONE}.")
     recorded = [value for one in earlier for value in one.get(name, []) if NONE not in given]
@@ -38,7 +38,7 @@ def with_inherited(
     return loaded, {name: values} if values or any(name in one for one in earlier) else {}
 
 
-def _absolute(path: str) -> str:
+def absolute(path: str) -> str:
     """Links are not followed, so that a list may be renewed by pointing one elsewhere."""
     return (
         os.path.abspath(os.path.expanduser(path.removeprefix("file://")))

@@ -59,17 +59,7 @@ def launch(
     if options.part:
         files = take_share(options.part, job.recipe.chunk_size, ledger, files)
     ledger.notes["left_out"] = selection.left_out
-    saved = {
-        KEPT: True,
-        DROPPED: job.recipe.save_dropped,
-        CONTAMINATED: "decontaminate" in job.record,
-    }
-    ledger.notes["folders"] = [folder for folder in saved if saved[folder]]
-    enter_files(ledger, files, options.limit)
-    if saved[CONTAMINATED]:
-        benchmarks = storage.digest(job.recipe.settings["decontaminate"])
-        for entry in ledger.having(*LIVE):
-            ledger.update(entry, benchmarks=benchmarks)
+    enter(job, ledger, files)
     reopen(ledger, to_write=not job.running.score_only)
     if withdrawn := list(upstream.enter(ledger, options.on_conflict)):
         forgetting += withdrawn
@@ -112,6 +102,17 @@ def launch(
         if runner.needs_a_job:
             runner.run(None, wait=False)
         return display.summary(output, ending.finish(ledger))
+
+
+def enter(job: Job, ledger: Ledger, files: list[InputFile]) -> None:
+    """Tell the ledger this run's files, and which shards the job writes for each."""
+    listed = "decontaminate" in job.record
+    saved = {KEPT: True, DROPPED: job.recipe.save_dropped, CONTAMINATED: listed}
+    ledger.notes["folders"] = [folder for folder in saved if saved[folder]]
+    enter_files(ledger, files, job.running.limit)
+    benchmarks = job.recipe.settings.get("decontaminate")
+    for entry in ledger.having(*LIVE) if listed else ():
+        ledger.update(entry, benchmarks=storage.digest(benchmarks) if benchmarks else "")
 
 
 def build(pipeline: Any, job: Job) -> None:

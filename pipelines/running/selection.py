@@ -1,5 +1,7 @@
 """Which files a run reads, which it leaves out, and which the output forgets."""
 
+import fnmatch
+import glob
 import logging
 import os
 from collections.abc import Sequence
@@ -82,8 +84,7 @@ class Selection:
 
     def _listed(self, text_column: str, raw: bool) -> list[InputFile]:
         # A folder that is missing may only be unmounted, but a takedown must not wait for it.
-        gone = [one for one in self._inputs if self._blocks and one in self._earlier]
-        gone = [one for one in gone if is_local(one) and not os.path.exists(globs.root(one))]
+        gone = list(filter(self._is_gone, self._inputs)) if self._blocks else []
         for pattern in gone:
             log.warning("%s is gone, so this run has only the rows that came from it.", pattern)
         return listing.list_inputs(
@@ -97,6 +98,12 @@ class Selection:
             crawl_root=self._options.crawl_root,
             sample=self._options.files,
         )
+
+    def _is_gone(self, pattern: str) -> bool:
+        """A shell passes a glob on as it is, once that matches none of the files that it did."""
+        was_read = pattern in self._earlier or fnmatch.filter(self._earlier, pattern)
+        is_there = os.path.exists(pattern) or any(glob.iglob(pattern, recursive=True))
+        return bool(is_local(pattern) and was_read and not is_there)
 
     def forget(self) -> list[str]:
         """Retire the files that `--forget` names, and say so. Nothing is saved yet."""

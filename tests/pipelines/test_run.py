@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from edusieve.pipelines import run, status
+from edusieve.pipelines.running.job_file import read_steps
 from edusieve.transforms.exporting.tokenizer import Tokenizer
 from edusieve.transforms.stages.cleaning import tokens
 from tests.curating import ROOT
@@ -123,3 +124,13 @@ def test_every_step_is_checked_before_the_first_starts(space, capsys, change, me
     steps = {"prepare": {"input": str(space.input)}, "curate": {"model": space.model}, "export": {}}
     assert run.main([job_file(space, **steps | change)]) == 2
     assert message in capsys.readouterr().err and not space.output.exists()
+
+
+def test_a_config_and_a_text_column_reach_the_steps_that_need_them(tmp_path):
+    (config := tmp_path / "machine.yaml").write_text("device: cpu\n")
+    (job := tmp_path / "job.yaml").write_text("output: o\ntext_column: body\ncurate:\nexport:\n")
+    curating, exporting = (
+        step.flags for step in read_steps(str(job), None, [f"--config={config}"])
+    )
+    assert curating == ["--device=cpu", "--text-column=body", "--output=o/curate"]
+    assert exporting == ["--text-column=body", "--output=o/export"]

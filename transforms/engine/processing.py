@@ -123,7 +123,9 @@ class Processor(ExitStack):
         saved = Saved(file, notes, outcome["page_hash"].to_numpy(), source, done)
         for index, stage in enumerate(self._stages[:done]):
             if isinstance(stage, StoringStage):
-                columns = stage.load(chunk, source, outcome["dropped_by"].to_numpy() > index)
+                # In a later phase's record, another stage has the place of one that drops nothing.
+                kept = outcome["dropped_by"].to_numpy() >= index + bool(stage.reasons)
+                columns = stage.load(chunk, source, kept)
                 if columns is None:
                     saved.done = index
                     break

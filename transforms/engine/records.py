@@ -14,7 +14,7 @@ from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.storage import digest
 from edusieve.transforms.state.chunks import WITH_TEXTS, SavedChunks
-from edusieve.transforms.state.entries import Entry, Status
+from edusieve.transforms.state.entries import LIVE, Entry, Status
 from edusieve.transforms.state.ledger import Ledger
 
 COLUMN = "column:"  # In a record, a stage's columns have this prefix.
@@ -57,3 +57,12 @@ def remove_unused_texts(job: Job, ledger: Ledger) -> None:
         if name.split("/")[-2] not in in_use:
             job.output.remove(name)
     job.output.prune(WITH_TEXTS)
+
+
+def remove_unfinished_samples(job: Job, ledger: Ledger) -> None:
+    """A stopped `--recall` leaves texts in its records, which only finishing the file replaces."""
+    in_use = {entry.key for entry in ledger.having(*LIVE)}
+    records = SavedChunks(job.output)
+    for entry in ledger.having(Status.DROPPED, Status.REPLACED):
+        for start in () if entry.sketch or entry.key in in_use else records.starts(entry.key):
+            job.output.remove(records.name(entry.key, start))

@@ -88,7 +88,9 @@ class Export:
                 + f"It must give 0 to {_MOST_COPIES} for every page: use ELSE or coalesce()."
             )
         if (wanted % 1).any():
-            draws = text_hashes([f"{self.recipe.seed} {page}" for page in batch.page_hash[rows]])
+            # A sample of a sample needs other draws than the first had.
+            salt = f"{self.recipe.seed} {self.about['samplings']}"
+            draws = text_hashes([f"{salt} {page}" for page in batch.page_hash[rows]])
             wanted = np.floor(wanted) + (_fractions(draws) < wanted % 1)
         return wanted
 

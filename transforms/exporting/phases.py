@@ -33,6 +33,7 @@ from edusieve.transforms.inputs import formats, listing, schemas
 from edusieve.transforms.inputs.formats import InputError
 from edusieve.transforms.inputs.pages import PageReader, changed
 from edusieve.transforms.inputs.storage import Folder, digest
+from edusieve.transforms.phases.inspect_files import first_page
 from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.ledger import Ledger
 
@@ -101,7 +102,19 @@ class InspectInputs(_ExportPhase):
             if layout.rows > row > 0 and row - starts[-1] >= rows:
                 starts.append(row)
         columns = schemas.encode(layout.schema) if layout.rows else ""
-        return {"rows": layout.rows, "columns": columns, "task_starts": starts}
+        first = first_page(entry, layout, self.export.recipe.text_column)
+        return {"rows": layout.rows, "columns": columns, "task_starts": starts, "first_page": first}
+
+    def commit(self, ledger: Ledger, results: list[Changes]) -> None:
+        super().commit(ledger, results)
+        originals: dict[object, Entry] = {}
+        for entry in [entry for entry in ledger.entries.values() if entry.first_page]:
+            original = originals.setdefault((entry.file.size, entry.rows, entry.first_page), entry)
+            if original is not entry:
+                ledger.update(
+                    entry,
+                    error=f"{entry.url} seems a copy of {original.url}. Pass --exclude with one.",
+                )
 
 
 class _Piece(NamedTuple):
@@ -147,7 +160,7 @@ class ReadPages(_ExportPhase):
                     yield from self._read(piece, schemas.decode(columns), encode, counts)
                 except (InputError, RuleError) as error:
                     failures.update(self._failed(piece.entry, error))
-                except (pa.ArrowInvalid, pa.ArrowTypeError, UnicodeError) as error:
+                except (pa.ArrowInvalid, pa.ArrowTypeError, UnicodeError, OverflowError) as error:
                     cause = f"cannot be converted: {first_line(error)}. Pass --exclude."
                     failures.update(self._failed(piece.entry, RuleError(cause)))
 

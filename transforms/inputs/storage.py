@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,8 @@ def stamp(info: dict[str, Any]) -> str:
 
 
 def version(info: dict[str, Any]) -> str | None:
+    if isinstance(created := info.get("created"), datetime):  # A listing in memory gives a number.
+        info = info | {"created": created.timestamp()}
     # Some S3 servers quote a tag in one kind of reply and not in another.
     return next((str(info[key]).strip('"') for key in _VERSION_KEYS if info.get(key)), None)
 

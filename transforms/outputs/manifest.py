@@ -50,6 +50,7 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
     owed, columns = [*ledger.having(Status.TAKEN), *ledger.with_shards()], ledger.columns()
     own, running = job.report.describe(job, ledger, statistics), job.running
     verified = ledger.notes["work"].get("damaged", 0) if running.verify else None
+    thinned = set(ledger.notes.get("thinned_shards", []))
     removed = ledger.notes["work"].get("removed", 0)
     users = [stage for stage in job.stages if isinstance(stage, UserStage)]
     return {
@@ -77,7 +78,7 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
             {"path": url, "reason": why} for url, why in ledger.notes.get("left_out", {}).items()
         ],
         "shards": [vars(shard) for shard in shards if shard.folder == KEPT],
-        "thinned": sorted(name for receipt in receipts.values() for name in receipt.thinned),
+        "thinned": sorted(thinned.union(*(receipt.thinned for receipt in receipts.values()))),
         "dropped_shards": [vars(shard) for shard in shards if shard.folder == DROPPED],
         "contaminated_shards": [vars(shard) for shard in shards if shard.folder == CONTAMINATED],
     }

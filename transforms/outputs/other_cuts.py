@@ -83,7 +83,7 @@ def _command(url: str, manifest: dict[str, Any], name: str, rule: list[tuple[str
     beside = name if re.fullmatch(r"\w+://[^/]*/?", url) else f"{url}-{name}"
     flags: list[tuple[str, ...]] = [("--scores", url), ("--output", beside), *rule]
     flags += [("--stage", stage["option"] or "") for stage in manifest["stages"]]
-    if manifest["settings"]["prefilter"] or manifest["settings"]["scored_only"]:
+    if any(manifest["settings"].get(name) for name in ("prefilter", "recall", "scored_only")):
         flags.append(("--scored-only",))
     if any(item["partial"] for item in _held(manifest)):
         flags.append(("--limit", str(sum(item["rows"] for item in _held(manifest)))))

@@ -103,7 +103,7 @@ def _recall(stage: SkipUnlikely | None, statistics: Statistics) -> dict[str, Any
 
     pages, audit = statistics.counts["pages"], statistics.counts["audit"]
     found = estimate_recall(
-        kept_through=max(0, pages["kept"] - audit["kept"]),
+        kept_through=pages["kept"] + audit["removed"] - audit["kept"],
         unscored=pages[PREFILTER],
         audited=audit["pages"],
         audited_kept=audit["kept"],

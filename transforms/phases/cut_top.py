@@ -28,6 +28,9 @@ class CutTop(Phase):
         return bool(ledger.notes.get("cut_among", accepted) != accepted)
 
     def commit(self, ledger: Ledger, results: list[None]) -> None:
+        present = [entry for entry in ledger.having(Status.ACCEPTED) if entry.listed]
+        if "top" in ledger.notes and not self.is_due(ledger) and all(map(ledger.finished, present)):
+            return  # The ranks may since have lost some blocked pages, which moves no cut.
         ranked: list[Entry] = []
         quotas, ledger.notes["top"] = self._top.cut(self._ranks(ledger, ranked))
         for number, entry in enumerate(ranked):

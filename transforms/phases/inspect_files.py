@@ -51,7 +51,7 @@ class InspectFiles(Phase):
             return entry.id, inspect_once(entry, self.job)
         # Inspecting it would fetch all of it, so that waits for the worker that processes it.
         start = formats.inspect(entry.file, 0, text_column)
-        return entry.id, {"first_page": _first_page(entry, start, text_column)}
+        return entry.id, {"first_page": first_page(entry, start, text_column)}
 
     def commit(self, ledger: Ledger, results: list[tuple[str, Facts]]) -> None:
         for entry_id, facts in results:
@@ -80,12 +80,12 @@ def inspect(entry: Entry, job: Job) -> Facts:
         "columns": schemas.encode(layout.schema if rows else pa.schema([])),
         "folders": sorted(map(dump_folder, layout.dumps)),
         "repaired": layout.repaired,
-        "first_page": _first_page(entry, layout, text_column),
+        "first_page": first_page(entry, layout, text_column),
         "task_starts": task_starts(entry.url, rows, layout.seek_rows, job.recipe.chunk_size),
     }
 
 
-def _first_page(entry: Entry, layout: formats.Layout, text_column: str) -> int:
+def first_page(entry: Entry, layout: formats.Layout, text_column: str) -> int:
     if not layout.rows:
         return 0
     names = [name for name in layout.schema.names if name in (text_column, "id", "dump")]

@@ -67,6 +67,7 @@ class RemoveBlocked(Phase):
 
     def commit(self, ledger: Ledger, results: list[tuple[str, int]]) -> None:
         ledger.notes["work"]["removed"] = sum(dict(results).values())
+        ledger.note_thinned(name for one in ledger.receipts.values() for name in one.thinned)
         present = [one for one in ledger.having(Status.TAKEN, Status.ACCEPTED) if one.workable]
         changed = ledger.notes.get("matched_with", "") != self._stage.checksum
         if changed and not all(map(ledger.finished, present)):
@@ -109,6 +110,7 @@ class RemoveBlocked(Phase):
             else:
                 batch.drop(table["reason"].to_numpy() if shard.folder == DROPPED else batch.reasons)
                 self.job.report.tally(as_it_was, batch, Chunk(Task(entry), 0, len(table)))
+            statistics.counts["audit"]["removed"] += int(batch.kept.sum())  # They did get through.
             as_it_was.add(batch)
             statistics.subtract(as_it_was)
             batch.reasons[:] = BLOCKED

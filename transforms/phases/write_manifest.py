@@ -7,7 +7,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.transforms.duplicates import sources
 from edusieve.transforms.engine.job import Job, Manifest
 from edusieve.transforms.engine.phase import Phase
-from edusieve.transforms.engine.records import remove_unused_texts
+from edusieve.transforms.engine.records import remove_unfinished_samples, remove_unused_texts
 from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.finding.common_crawl import origin
 from edusieve.transforms.outputs import manifest
@@ -73,6 +73,8 @@ class WriteManifest(Phase):
             sources.tidy(ledger, stage.saved)
         ledger.save()
         remove_unused_texts(self.job, ledger)
+        if self.job.recipe.settings.get("recall"):
+            remove_unfinished_samples(self.job, ledger)
         for folder in ledger.folders:
             self.output.prune(folder)
 
@@ -96,7 +98,8 @@ def _gaps(ledger: Ledger) -> Iterator[str]:
         elif entry.id not in ledger.receipts:
             yield f"A run took up {entry.url}, and did not finish it. {mend}"
         elif not ledger.written(entry):
-            yield f"The cut has moved, and the rows of {entry.url} cannot follow without it. {mend}"
+            cause = "The benchmarks or the cut changed" if entry.benchmarks else "The cut has moved"
+            yield f"{cause}, and the rows of {entry.url} cannot follow without it. {mend}"
         elif not ledger.finished(entry):
             yield f"A shard of {entry.url} is missing or altered. {mend}"
     yield from upstream.problems(ledger)

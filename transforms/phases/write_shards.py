@@ -35,6 +35,7 @@ from edusieve.transforms.state.receipts import (
 from edusieve.transforms.state.reconcile import dump_folder
 
 _REASON = Aside.of("reason")
+_NAMING = ("id", "dump", "url")
 _FLAGS = {"benchmark": BENCHMARK, "item": ITEM, "score": SCORE}
 
 
@@ -144,7 +145,7 @@ class WriteShards(phase.Phase):
                 ~batch.kept & (batch.reasons != BLOCKED),
             )
         if CONTAMINATED in writer.schemas and (flagged := batch.reasons == CONTAMINATED).any():
-            names = [name for name in ("id", "url") if name in batch.table.column_names]
+            names = [name for name in _NAMING if name in batch.table.column_names]
             table = batch.table.select([*names, *_FLAGS.values()]).rename_columns([*names, *_FLAGS])
             rows = pa.array(range(batch.start, batch.start + len(table)))
             tables[CONTAMINATED] = table.append_column("row", rows), flagged
@@ -190,7 +191,7 @@ class WriteShards(phase.Phase):
         if self.job.recipe.save_dropped:
             wanted[DROPPED] = schemas.bare([*_REASON.schema(kept), pa.field("reason", pa.string())])
         if "decontaminate" in self.job.record:
-            naming = [(one.name, one.type) for one in kept if one.name in ("id", "url")]
+            naming = [(one.name, one.type) for one in kept if one.name in _NAMING]
             flags = [(name, Decontaminate.columns[own]) for name, own in _FLAGS.items()]
             wanted[CONTAMINATED] = pa.schema([*naming, ("row", pa.int64()), *flags])
         return wanted

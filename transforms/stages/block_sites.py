@@ -25,6 +25,7 @@ from edusieve.transforms.stages.cleaning.page import once_a_process
 from edusieve.transforms.state.entries import Entry
 
 BLOCKED, BLOCKED_BY = "blocked_site", f"{INTERNAL}blocked_by"
+_COMPARED = 1900  # characters of a URL. The report's examples keep no more than 2,000.
 _PLAIN = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _SITE = re.compile(r"(?:https?://|\*?\.)?([^\s/:*?#]+)(?::\d+)?/?(?:#.*)?", re.IGNORECASE)
 _PAGE = re.compile(r"(?:https?://)?[^\s/:*?#]+(?::\d+)?[/?].*(?<!\*)", re.IGNORECASE)
@@ -123,7 +124,7 @@ def no_url() -> RuleError:
 
 
 def _names_of(url: str | None) -> list[str]:
-    """What a list may call a page: by its address, its host, or a domain above that."""
+    """What a list may call a page: its address, a domain above it, or its host after `www.`"""
     url = (url or "").strip()
     try:
         parts = urlsplit(url if re.match(r"[\w+.-]+://", url) else f"//{url.lstrip('/')}")
@@ -132,7 +133,8 @@ def _names_of(url: str | None) -> list[str]:
         return []
     page = f"{host.removeprefix('www.')}{parts.path.rstrip('/')}?{parts.query}"
     labels = host.split(".")[-127:]  # No domain name has more.
-    return [unquote(page), *(".".join(labels[start:]) for start in range(len(labels)))]
+    sites = [".".join(labels[start:]) for start in range(len(labels))]
+    return [unquote(page[:_COMPARED]), *sites, f"www.{host}"]
 
 
 def _ascii(host: str) -> str:

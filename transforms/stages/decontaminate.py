@@ -103,7 +103,7 @@ class Decontaminate(Stage):
         for name, pages in Counter(names[row] for row in rows).items():
             statistics.counts[CONTAMINATED][name] += pages
             statistics.offer(
-                f"{CONTAMINATED}:{name}",
+                f"{CONTAMINATED}:{name}:{self.digests[name]}",
                 batch,
                 np.array(names) == name,
                 scores=np.array(scores),
@@ -128,7 +128,7 @@ class Decontaminate(Stage):
         """For the report: the passages that `tally` kept, each beside its item."""
         examples = []
         for one in self.benchmarks:
-            pages = statistics.excerpts.get(f"{CONTAMINATED}:{one.name}", [])
+            pages = statistics.excerpts.get(f"{CONTAMINATED}:{one.name}:{one.digest}", [])
             rows = {int(page.note) for page in pages}
             items = enumerate(islice(one.items(), max(rows) + 1)) if rows else ()
             texts = {row: str(item) for row, item in items if row in rows}

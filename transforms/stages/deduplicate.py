@@ -54,7 +54,9 @@ class Sign(StoringStage):
 
     def load(self, chunk: Chunk, source: int, kept: np.ndarray) -> dict[str, pa.Array] | None:
         signatures = self.saved.signatures(chunk.task.entry.key, chunk.start, chunk.stop)
-        return None if signatures is None else {}
+        # Under other block lists, other pages were signed.
+        rows = chunk.start + np.flatnonzero(kept)
+        return {} if signatures is not None and np.array_equal(signatures["row"], rows) else None
 
     def fingerprint(self, entry: Entry) -> str:
         return ""  # It changes no page.

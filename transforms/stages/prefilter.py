@@ -15,11 +15,10 @@ from edusieve.transforms.engine import pool
 from edusieve.transforms.engine.batch import INTERNAL, Batch, Pages
 from edusieve.transforms.engine.stage import Chunk, Stage
 from edusieve.transforms.inputs.storage import Folder
-from edusieve.transforms.stages.score import Score
+from edusieve.transforms.stages.score import HAS_SCORE, Score
 from edusieve.transforms.state.entries import Entry
 
 PREFILTER, AUDITED, SAMPLED = "prefilter", f"{INTERNAL}audited", f"{INTERNAL}sampled"
-_HAS_SCORE = f"{INTERNAL}has_score"
 _SMALLEST_PIECE = 16
 
 
@@ -66,7 +65,7 @@ class SkipByLearnt(SkipUnlikely):
             return batches
         checksum = hashlib.sha256(settings).hexdigest()[:32]
         learnt = SkipUnlikely(self.url, checksum, self.audit_share, self.promised_recall)
-        return learnt.stream(_noting_scores(batches, chunk, self.score), chunk)
+        return learnt.stream(self.score.noting_saved(batches, chunk), chunk)
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class Sample(Stage):
         pages.drop(np.where(drawn | _has_score(pages), "", "not_sampled"))
 
     def stream(self, batches: Iterator[Batch], chunk: Chunk) -> Iterator[Batch]:
-        return super().stream(_noting_scores(batches, chunk, self.score), chunk)
+        return super().stream(self.score.noting_saved(batches, chunk), chunk)
 
     def fingerprint(self, entry: Entry) -> str:
         return f"sample {self.share}"
@@ -100,19 +99,9 @@ def _lots(page_hash: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return (page_hash + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) / 2.0**64
 
 
-def _noting_scores(batches: Iterator[Batch], chunk: Chunk, score: Score) -> Iterator[Batch]:
-    """A page whose score is saved costs nothing, and dropping it would lose that score."""
-    known = np.zeros(chunk.stop - chunk.start, bool)
-    for lead in chunk.task.leads_for(chunk.start, chunk.stop):
-        if saved := score.saved[lead.source][0].load(chunk.task.entry.key, chunk.start):
-            known[np.flatnonzero(~saved.missing[: len(known)])] = True
-    for batch in batches:
-        batch.put(_HAS_SCORE, pa.array(known[batch.start - chunk.start :][: len(batch.texts)]))
-        yield batch
-
-
 def _has_score(pages: Pages) -> np.ndarray:
-    return np.array(pages.column(_HAS_SCORE), bool)
+    """Such a page costs nothing, and dropping it would lose its score."""
+    return np.array(pages.column(HAS_SCORE), bool)
 
 
 def _passes(url: str, checksum: str, texts: list[str]) -> np.ndarray:

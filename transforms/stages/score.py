@@ -15,7 +15,7 @@ from edusieve.models.classifiers.interface import Classifier, Page
 from edusieve.models.errors import RuleError
 from edusieve.models.inference.compute import Compute
 from edusieve.transforms.engine import phase
-from edusieve.transforms.engine.batch import Batch
+from edusieve.transforms.engine.batch import INTERNAL, Batch
 from edusieve.transforms.engine.stage import Chunk, StoringStage
 from edusieve.transforms.inputs.pages import text_hashes
 from edusieve.transforms.state.chunks import SavedScores, Scores, Work, add_speed
@@ -23,6 +23,7 @@ from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.output import Output
 from edusieve.transforms.state.reuse import EarlierScores
 
+HAS_SCORE = f"{INTERNAL}has_score"
 # Where few pages need a model, this many bytes of the others may wait while it fills a batch.
 _WAITING_BYTES = 128 << 20
 
@@ -108,6 +109,13 @@ class Score(StoringStage):
         chunk.work = max([chunk.work, *attempts], key=lambda attempt: attempt.scored)
         self._save(chunk, scorer.scores, chunk.work)
 
+    def noting_saved(self, batches: Iterator[Batch], chunk: Chunk) -> Iterator[Batch]:
+        """Adds the column `HAS_SCORE`, for an earlier stage that would spare such pages."""
+        scorer = _ChunkScorer(self, chunk)
+        for batch in batches:
+            batch.put(HAS_SCORE, pa.array(~scorer.look_up(batch)[1].any(axis=1)))
+            yield batch
+
     def _save(self, chunk: Chunk, scores: list[Scores], work: Work) -> None:
         self._output.check_claim()
         for saved, one in zip(self.saved[0], scores, strict=True):
@@ -145,7 +153,8 @@ class _ChunkScorer:
                 yield from self._finished()
         yield from self._finished()
 
-    def _unscored(self, batch: Batch) -> list[_Page]:
+    def look_up(self, batch: Batch) -> tuple[Sequence[Page], np.ndarray]:
+        """Take the saved scores. Gives each page as models see it, and which of them lack it."""
         rows, kept = self._rows(batch), np.flatnonzero(batch.kept)
         contents = _contents(batch, self._stage.models.reads)
         for one, scores, earlier in zip(self._classifiers, self.scores, self.earlier, strict=True):
@@ -153,7 +162,10 @@ class _ChunkScorer:
             given = text_hashes([*map(one.fill, contents)]) if one.reads else batch.text_hash
             scores.text_hash[rows] = given
             earlier.fill(scores, rows.start + kept)
-        missing = np.stack([scores.missing[rows] for scores in self.scores], axis=1)
+        return contents, np.stack([scores.missing[rows] for scores in self.scores], axis=1)
+
+    def _unscored(self, batch: Batch) -> list[_Page]:
+        rows, (contents, missing) = self._rows(batch), self.look_up(batch)
         if self._stage.scored_only:
             batch.drop(np.where(missing.any(axis=1), "unscored", ""))
         pages = [

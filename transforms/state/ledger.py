@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -92,6 +92,10 @@ class Ledger:
         self._doomed += [receipt_name(entry.id), *self.shard_names(self.entries[entry.id])]
         self.receipts.pop(entry.id, None)
         self.update(entry, status=status, shards={}, stale=())
+
+    def note_thinned(self, shards: Iterable[str]) -> None:
+        """Remember that a takedown has reached these, so that outputs made from them can follow."""
+        self.notes["thinned_shards"] = sorted({*self.notes.get("thinned_shards", []), *shards})
 
     @property
     def folders(self) -> list[str]:

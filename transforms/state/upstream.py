@@ -35,7 +35,7 @@ class Upstream:
     def enter(self, ledger: Ledger, on_conflict: str | None) -> Iterator[str]:
         """Note the unfinished outputs and the withdrawn shards. Yields what there is to tell."""
         before, unfinished = ledger.notes.get("upstream", {}), {}
-        ledger.notes["thinned"] = []
+        ledger.notes["thinned"], reached = [], list[str]()
         shards = [(e, shard) for e in ledger.having(*LIVE) if (shard := _SHARD.fullmatch(e.url))]
         listed = {shard[1] for entry, shard in shards if entry.listed}
         for entry, shard in shards:
@@ -49,6 +49,7 @@ class Upstream:
             thinned = bool(found and name in found.thinned)
             if thinned and entry.status == Status.TAKEN:  # So that it is taken for an edit.
                 ledger.notes["thinned"].append(entry.id)
+            reached += entry.shards.values() if thinned else ()
             if not withdrawn:
                 ledger.update(entry, withdrawn=None)
             elif entry.withdrawn == "kept":
@@ -61,6 +62,7 @@ class Upstream:
                 ledger.update(entry, withdrawn="kept")
             else:
                 ledger.update(entry, withdrawn="open")
+        ledger.note_thinned(reached)
         ledger.notes["upstream"] = {root: why for root, why in unfinished.items() if why}
 
     def _look(self, root: str) -> _State | None:

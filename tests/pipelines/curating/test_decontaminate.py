@@ -66,7 +66,20 @@ def test_shards_that_cannot_be_checked_keep_the_output_incomplete(space):
     assert space.run(*FLAGS) == 0
     (space.input / "a.parquet").unlink()
     assert space.run(*FLAGS, space.sums) == 1
-    assert len(space.ids()) == 12
+    assert len(space.ids()) == 12 and "were removed" not in (space.output / "README.md").read_text()
+    assert space.run(*FLAGS, "--decontaminate=none") == 0
+
+
+def test_a_benchmark_may_lose_items(space):
+    rows = [{"question": question, "answer": answer} for question, answer in ITEMS.values()]
+    for count in (2, 1):
+        write(pa.Table.from_pylist(rows[:count]), space.folder / "sums.jsonl")
+        assert space.run(*FLAGS, space.sums) == 0
+        assert len(flags_of(space.output)) == count
+
+
+def test_an_estimate_writes_the_other_folders_too(space):
+    assert space.run(*FLAGS, space.sums, "--save-dropped", "--dry-run", "--estimate") == 0
 
 
 @pytest.mark.parametrize("more", [[], ["--save-dropped"]])
@@ -77,6 +90,7 @@ def test_a_takedown_reaches_the_list_of_contaminated_pages(space, more):
     assert not traces(space.output, "example.org/0/3") + traces(space.output, "QUINCES")
     manifest = space.manifest()
     assert manifest["pages"]["dropped"] == {"blocked_site": 1, "contaminated": 1}
+    assert "(none)" not in (space.output / "report.html").read_text()  # as a dump
     assert [one["pages"] for one in manifest["contamination"]] == [0, 1]
 
 

@@ -63,6 +63,11 @@ def test_kills_change_no_row_and_cost_no_saved_score(learnt, space, scored):
     assert scored.total() <= learnt.work()[0] + 3 * 300  # A kill costs the chunk in hand.
 
     scored.clear()
+    for path in space.input.iterdir():
+        path.touch()
+    assert space.run(*RECALL) == 0
+    assert (space.ids(), scored.total()) == (learnt.ids(), 0)
+
     save(fineweb(300, seed=7), space.input / "new.parquet")
     assert space.run(*RECALL) == 0
     assert 0 < scored.total() == space.work()[0] < 300
@@ -97,3 +102,17 @@ def test_what_it_cannot_promise_is_refused(space, flag, capsys):
     assert space.run("--recall=0.9", flag) == 2
     assert "--recall" in capsys.readouterr().err
     assert not space.output.exists()
+
+
+def test_its_output_is_an_input_and_its_other_cuts_score_nothing(learnt, space):
+    assert "--scored-only" in (learnt.output / "report.html").read_text()
+    assert space.run("--threshold=0", "--max-tokens=8", input=learnt.output) == 0
+    assert space.ids() == learnt.ids()
+
+
+def test_a_takedown_leaves_the_audit_as_it_was(space):
+    assert fill(space).run(*RECALL) == 0
+    before = space.manifest()["prefilter"]
+    (sites := space.folder / "sites.txt").write_text("example.org")
+    assert space.run(*RECALL, f"--block-sites={sites}") == 0
+    assert (space.manifest()["pages"]["kept"], space.manifest()["prefilter"]) == (0, before)

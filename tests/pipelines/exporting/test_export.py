@@ -294,7 +294,7 @@ def test_an_export_follows_its_block_list_and_does_not_lose_it(space, pages):
     assert "On a block list: 1." in (space.output / "README.md").read_text()
     assert not any(word in everything(space.output) for word in (b"example.org", b"list.txt"))
     with pytest.raises(edusieve.EdusieveError, match="Pass it again, or --block-sites none"):
-        edusieve.export(space.input, space.output, columns=["id"])
+        edusieve.export(space.input, space.output, columns=["id"], block_sites="another.txt")
 
 
 def test_an_export_inherits_the_lists_of_its_input_as_they_are_now(space):
@@ -348,3 +348,32 @@ def test_a_mistake_is_refused_before_any_work(space, capsys, flags, message):
     save(fineweb(20), space.input / "a.parquet")
     assert run(space, *flags) == 2
     assert message in capsys.readouterr().err and not space.output.exists()
+
+
+def test_a_sample_of_a_sample_is_as_small_as_asked(space, pages):
+    source, counts = space.input, []
+    for name in "abc":
+        counts.append(edusieve.export(source, source := space.folder / name, repeat="0.5").pages)
+    assert all(0.4 < one["kept"] / one["read"] < 0.6 for one in counts)
+
+
+def test_an_export_of_an_export_mixes_no_splits(space, pages):
+    edusieve.export(space.input, first := space.folder / "first", split="validation=30%")
+    with pytest.raises(edusieve.EdusieveError, match="has splits"):
+        edusieve.export(first, space.output, shuffle=True)
+    assert edusieve.export(first / "data/train", space.output).complete
+    assert edusieve.export(first, space.folder / "again", split="validation=30%").complete
+
+
+def test_no_file_counts_twice_or_for_the_wrong_input(space, pages, capsys):
+    repeat = "--repeat=CASE WHEN input_number = 2 THEN 3 ELSE 1 END"
+    assert run(space, f"--input={space.input / 'c.parquet'}", repeat) == 2
+    shutil.copy(space.input / "c.parquet", space.input / "c (1).parquet")
+    assert run(space) == 1 and not space.shards()
+    assert "seems a copy of" in capsys.readouterr().err
+
+
+def test_the_folder_above_a_plain_data_folder_is_not_published(space):
+    save(fineweb(3), space.folder / "a.person/data/a.parquet")
+    assert edusieve.export(space.folder / "a.person/data", space.output).complete
+    assert b"a.person" not in everything(space.output)

@@ -174,12 +174,50 @@ def test_prepare_takes_pages_out_and_brings_them_back(space):
     assert space.table() == whole
 
 
-def test_the_next_step_follows_a_takedown_without_a_conflict(space):
-    first = space.folder / "first"
-    assert space.run("--threshold=0", output=first) == 0
-    assert space.run(*FLAGS, input=first / "data") == 0
-    space.sites.write_text("gone.example\nb.example/page-29\n")
-    assert space.run("--threshold=0", f"--block-sites={space.sites}", output=first) == 0
-    assert space.run(*FLAGS, input=first / "data") == 0
+def test_later_steps_follow_a_takedown_without_a_conflict(space):
+    first, second = space.folder / "first", space.folder / "second"
+    for lines in ("# Nobody", "gone.example\nb.example/page-29\n"):
+        space.sites.write_text(lines)
+        assert space.run("--threshold=0", f"--block-sites={space.sites}", output=first) == 0
+        assert space.run("--threshold=0", input=first / "data", output=second) == 0
+        assert space.run(*FLAGS, input=second / "data") == 0
     assert (len(rows(space.output)), space.work()[0]) == (44, 0)
+    assert not traces(space.output, "gone.example")
+
+
+def test_a_line_that_is_taken_off_doubles_no_text_in_a_later_cut(space):
+    shutil.rmtree(space.input)
+    for name in ("gone", "other"):
+        table = fineweb(10, id=[f"{name}{n}" for n in range(10)], url=[f"{name}.example"] * 10)
+        save(table, space.input / f"{name}.parquet")
+    cut = space.folder / "cut"
+    for line in ("gone.example", "# Nobody"):
+        space.sites.write_text(line)
+        assert space.run("--threshold=0", "--dedup=exact", f"--block-sites={space.sites}") == 0
+        assert curate.main([f"--scores={space.output}", f"--output={cut}"]) == 0
+        assert len(space.ids()) == len(space.ids(cut)) == 10
+
+
+def test_a_top_share_stands_still_after_a_takedown(space):
+    top = ("--top=50%", "--max-tokens=24", f"--block-sites={space.sites}")
+    assert space.run(*top) == 0
+    space.sites.write_text("gone.example\n")
+    assert space.run(*top) == 0
+    save(fineweb(40, 5), space.input / "new.parquet")
+    assert space.run(*top) == 0
+    before = space.ids()
+    assert space.run(*top, "--verify") == 0 and space.ids() == before
+    shutil.rmtree(space.input)
+    space.sites.write_text("gone.example\nb.example\n")
+    assert space.run(*top) == 0
+
+
+def test_a_dry_run_tells_of_a_takedown_and_a_spent_glob_does_it(space, capsys):
+    flags = [f"--output={space.output}", f"--model={space.model}", *space.block]
+    assert curate.main([*flags, "--input", *map(str, space.input.iterdir())]) == 0
+    shutil.rmtree(space.input)
+    space.sites.write_text("https://www.gone.example/\n")
+    assert curate.main([*flags, f"--input={space.input}/*.parquet", "--dry-run"]) == 0
+    assert "The shards of 3 files are still to follow" in capsys.readouterr().out
+    assert curate.main([*flags, f"--input={space.input}/*.parquet"]) == 0
     assert not traces(space.output, "gone.example")

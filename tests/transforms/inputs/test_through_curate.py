@@ -3,11 +3,13 @@
 import gzip
 import random
 
+import fsspec
+import pyarrow.parquet as pq
 import pytest
 
 from edusieve.transforms.inputs import remote, retries
 from tests import stores
-from tests.support import texts
+from tests.support import fineweb, texts
 from tests.transforms.inputs.files import fill, lines, parquet
 
 ALL = "--threshold=0"
@@ -89,3 +91,10 @@ def test_a_lasting_outage_stops_the_run_without_blaming_the_file(space, monkeypa
         )
         gate.fault = lambda request: None
         assert space.run(input=f"{gate.url}/a.parquet") == 0
+
+
+def test_an_input_in_memory_is_not_taken_for_one_that_changes(space):
+    with fsspec.open("memory://through-curate/a.parquet", "wb") as file:
+        pq.write_table(fineweb(3), file)
+    assert space.run("--threshold=0", input="memory://through-curate") == 0
+    assert len(space.ids()) == 3

@@ -10,6 +10,7 @@ LIST = (
     "# Ours\nbad.example\n\n  *.Wild.example.  # note\nhttps://url.example:8080/\n"
     "0.0.0.0 one.example two.example\nbücher.example\nsub.mixed.example\n203.0.113.9\n"
     "https://www.pages.example/One?id=2#top\npages.example/caf%C3%A9/\n"
+    f"https://www.pasted.example/\nlong.example/{'a' * 3000}\n"
 )
 BLOCKED = [
     "https://bad.example/a",
@@ -25,6 +26,8 @@ BLOCKED = [
     "http://pages.example/One?id=2",
     "https://WWW.pages.example/One?id=2#end",
     "https://pages.example/café",
+    "https://pasted.example/a",
+    f"https://long.example/{'a' * 3000}"[:2000],
 ]
 FREE = [
     "https://notbad.example/bad.example",
@@ -33,6 +36,7 @@ FREE = [
     "http://mixed.example",
     "http://0.0.0.0",
     "http://pages.example/",
+    "http://someone.pasted.example/",
     "http://pages.example/One",
     "http://pages.example/one?id=2",
     "http://pages.example/One?id=21",

@@ -37,6 +37,7 @@ _DUPLICATES = re.compile(r"(^|/)duplicates/[0-9a-f]{20}-[0-9a-f]{20}\.parquet$")
 _BESIDE_SHARDS = {
     "dropped": "pages that edusieve dropped",
     "contaminated": "edusieve's table of pages that hold a benchmark's item",
+    "prefilter": "the prefilter that edusieve learnt",
 }
 # Tools write these beside their data, and people also keep pages under such names.
 _DOUBTFUL = re.compile(r"_?(manifest|metadata|state|stats|config|schema)\.json", re.IGNORECASE)
