@@ -46,13 +46,13 @@ class Row(NamedTuple):
 
 def rows(
     pages: str | None,
-    count: int = 24,
+    count: int = 96,
     rounds: int = 2,
     only: str = "",
     clock: Callable[[], float] = time.perf_counter,
 ) -> list[Row]:
     """`pages` is a parquet file, and `only` a pattern for the names of the cases to run."""
-    texts, found = read_pages(pages, 40 * count), []
+    texts, found = read_pages(pages, 10 * count), []
     for case in CASES:
         if re.search(only, case.name):
             # A process for each, which frees its models as it ends.
@@ -84,9 +84,10 @@ def _measure(
     hardware = choose("cpu")
     with tempfile.TemporaryDirectory() as model:
         tokenizer = _save_classifier(case, model)
+        count = count * 512 // case.tokens
         if case.only_long:
             long = [text for text in texts if len(tokenizer(text).input_ids) >= case.tokens]
-            texts, count = long or ["\n".join(texts)] * count, max(2, count // 6)
+            texts, count = long or ["\n".join(texts)] * count, max(2, count // 3)
         texts = texts[:count]
         exact, _ = contenders.card(model, hardware)(texts, 1)
         auto = contenders.load(model, hardware, "auto").setup.precision
@@ -120,7 +121,7 @@ def _measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pages", help="a parquet file with a `text` column")
-    parser.add_argument("--count", type=int, default=24, help="pages in each round")
+    parser.add_argument("--count", type=int, default=96, help="pages a round, at 512 tokens")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", default="", help="only the models that match this pattern")
     parser.add_argument(

@@ -119,7 +119,8 @@ def many_files(source: Path, folder: Path, files: int) -> None:
     table = pq.read_table(source)
     (pages := folder / "pages").mkdir(parents=True)
     for number in range(files):
-        pq.write_table(table.slice(number % len(table), 1), pages / f"{number:05}.parquet")
+        page = table.slice(number % len(table), 1).append_column("number", [[number]])
+        pq.write_table(page, pages / f"{number:05}.parquet")
     print(f"{files:,} files of one page:")
     export("shuffled parquet", pages, folder / "out", "--shuffle")
     export("again, with nothing new", pages, folder / "out", "--shuffle")

@@ -38,7 +38,7 @@ def command(run: Callable[[Arguments], int | None]) -> Callable[..., int]:
     @functools.wraps(run)
     def main(argv: Arguments = None) -> int:
         _set_up_logging()
-        gc.set_threshold(50_000)  # Or loading Beam and torch spends a fifth on seeking garbage.
+        gc.set_threshold(50_000)  # Beam and torch load sooner with fewer searches for garbage.
         try:
             return run(argv) or 0
         except EdusieveError as error:

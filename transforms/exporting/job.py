@@ -21,7 +21,7 @@ from edusieve.transforms.state.reconcile import dump_folder
 
 TRAIN = "train"
 WORK = "_state/export"  # It holds pages and paths, so a finished export has none.
-NOT_SAMPLED = "not_sampled"
+NOT_SAMPLED, COPIED = "not_sampled", "duplicate_file"
 # Columns that `--repeat` alone sees.
 INPUT_COLUMNS = pa.schema({"input": pa.string(), "input_number": pa.int64()})
 _MOST_COPIES = 1000
@@ -43,7 +43,8 @@ class Export:
 
     @property
     def reasons(self) -> dict[str, str]:
-        return reasons_of(self.stages) | {NOT_SAMPLED: "Left out by --repeat"}
+        own = {NOT_SAMPLED: "Left out by --repeat", COPIED: "In a copy of another input file"}
+        return reasons_of(self.stages) | own
 
     def reads(self, column: str) -> bool:
         """Whether an input column is needed to place a page."""

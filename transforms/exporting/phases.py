@@ -8,7 +8,6 @@ The ledger lists the input files only until the export is complete. Its notes ho
 - `exported`: the manifest's facts, once all is written
 """
 
-import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,11 +27,12 @@ from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.phase import Phase, count
 from edusieve.transforms.exporting import manifest, runs
 from edusieve.transforms.exporting.formats import Encode, Tokens
-from edusieve.transforms.exporting.job import WORK, Export
+from edusieve.transforms.exporting.job import COPIED, WORK, Export
 from edusieve.transforms.inputs import formats, listing, schemas
 from edusieve.transforms.inputs.formats import InputError
 from edusieve.transforms.inputs.pages import PageReader, changed
 from edusieve.transforms.inputs.storage import Folder, digest
+from edusieve.transforms.outputs.shards import checksum
 from edusieve.transforms.phases.inspect_files import first_page
 from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.ledger import Ledger
@@ -73,7 +73,7 @@ class _ExportPhase(Phase):
 
 
 class InspectInputs(_ExportPhase):
-    """Learn each file's rows and columns."""
+    """Learn each file's rows and columns. Its commit finds the files that are copies of others."""
 
     name, label = "inspect", "Inspecting"
 
@@ -107,14 +107,16 @@ class InspectInputs(_ExportPhase):
 
     def commit(self, ledger: Ledger, results: list[Changes]) -> None:
         super().commit(ledger, results)
-        originals: dict[object, Entry] = {}
-        for entry in [entry for entry in ledger.entries.values() if entry.first_page]:
-            original = originals.setdefault((entry.file.size, entry.rows, entry.first_page), entry)
-            if original is not entry:
-                ledger.update(
-                    entry,
-                    error=f"{entry.url} seems a copy of {original.url}. Pass --exclude with one.",
-                )
+        alike, originals = defaultdict(list), dict[str, Entry]()
+        for entry in list(ledger.entries.values()):
+            entry = ledger.update(entry, original=None)
+            alike[entry.file.size, entry.rows, entry.first_page].append(entry)
+        suspects = [one for some in alike.values() if some[1:] for one in some if one.rows]
+        with ThreadPoolExecutor(16) as pool:
+            checksums = pool.map(checksum, [entry.url for entry in suspects])
+        for entry, content in zip(suspects, checksums, strict=True):
+            if (original := originals.setdefault(content, entry)) is not entry:
+                ledger.update(entry, original=original.id)
 
 
 class _Piece(NamedTuple):
@@ -183,6 +185,7 @@ class ReadPages(_ExportPhase):
             counts.update(receipt["counts"])
             for folder, each in receipt["edges"].items():
                 found[folder] += [runs.Run(self.output / task.file, edges) for edges in each]
+        counts += Counter({COPIED: sum(e.rows for e in ledger.entries.values() if e.original)})
         if len(found) > _FOLDER_FILES:
             raise EdusieveError(f"The pages have {len(found):,} dumps. Pass --shuffle or --split.")
         self.output.write_json(f"{WORK}/{self.export.made_from}/runs.json", found)
@@ -197,7 +200,7 @@ class ReadPages(_ExportPhase):
 
     def _tasks(self, ledger: Ledger) -> list[_Task]:
         export, pieces, tasks = self.export, [], []
-        for entry in ledger.entries.values():
+        for entry in (one for one in ledger.entries.values() if not one.original):
             brief = replace(entry, task_starts=())
             for start, stop in pairwise([*entry.task_starts, entry.rows]) if entry.rows else ():
                 piece = _Piece(brief, ledger.notes["sources"][entry.id], start, stop)
@@ -278,8 +281,7 @@ class WriteExport(_ExportPhase):
             if (first := next(tables, None)) is not None:  # One huge page may leave a shard none.
                 paths = [scratch / str(number) for number in range(len(item.files))]
                 receipt |= self.export.format.write(chain([first], tables), *paths)
-                with paths[0].open("rb") as file:
-                    receipt["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
+                receipt["sha256"] = checksum(str(paths[0]))
                 self.output.check_claim()
                 for path, name in reversed(list(zip(paths, item.files, strict=True))):
                     receipt["files"][name] = receipt["bytes"] = path.stat().st_size

@@ -48,7 +48,7 @@ class ShardWriter:
         for name in sorted(self._writers):
             path = self._path(name)
             rows = pq.read_metadata(path).num_rows
-            shards.append(Shard(name, rows, path.stat().st_size, _checksum(str(path))))
+            shards.append(Shard(name, rows, path.stat().st_size, checksum(str(path))))
             self._output.check_claim()
             if not is_sound(self._output, shards[-1]):
                 self._output.commit(path, name)
@@ -82,7 +82,7 @@ def is_sound(output: Output, shard: Shard, widened: pa.Schema | None = None) -> 
     if not fs.exists(path):
         return False
     size = fs.size(path)
-    if size == shard.bytes and shard.sha256 and _checksum(url) == shard.sha256:
+    if size == shard.bytes and shard.sha256 and checksum(url) == shard.sha256:
         return True
     unsigned = size == shard.bytes and not shard.sha256  # The oldest receipts have no checksum.
     if not (unsigned or widened):
@@ -103,7 +103,7 @@ def read_shard(output: Output, shard: Shard, schema: pa.Schema) -> Iterator[pa.T
         yield schemas.conform(upgrade.shard_rows(table, shard, size), list(schema))
 
 
-def _checksum(url: str) -> str:
+def checksum(url: str) -> str:
     fs, path = filesystem(url)
     with fs.open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -365,12 +365,12 @@ def test_an_export_of_an_export_mixes_no_splits(space, pages):
     assert edusieve.export(first, space.folder / "again", split="validation=30%").complete
 
 
-def test_no_file_counts_twice_or_for_the_wrong_input(space, pages, capsys):
+def test_no_file_counts_twice_or_for_the_wrong_input(space, pages):
     repeat = "--repeat=CASE WHEN input_number = 2 THEN 3 ELSE 1 END"
     assert run(space, f"--input={space.input / 'c.parquet'}", repeat) == 2
     shutil.copy(space.input / "c.parquet", space.input / "c (1).parquet")
-    assert run(space) == 1 and not space.shards()
-    assert "seems a copy of" in capsys.readouterr().err
+    assert run(space) == 0 and space.ids() == ids_of(pages)
+    assert space.manifest()["pages"]["dropped"] == {"duplicate_file": 3}
 
 
 def test_the_folder_above_a_plain_data_folder_is_not_published(space):
