@@ -41,10 +41,10 @@ class File(NamedTuple):
 
 
 def _block_sites(
-    given: list[str], inputs: list[Input], own: Record | None
+    given: list[str], upstream: list[Output], own: Record | None
 ) -> tuple[BlockSites | None, list[str]]:
     """The given lists and the inputs'. An export holds no path, so it notes digests of its own."""
-    records = (output.record() or {} for one in inputs for output in one.outputs)
+    records = (output.record() or {} for output in upstream)
     earlier = [record for record in records if "block_sites" in record]
     inherited = {path for record in earlier for path in record["block_sites"] if NONE not in given}
     paths = {absolute(path) for path in given if path != NONE}
@@ -61,7 +61,11 @@ def _block_sites(
 def make_job(
     options: ExportOptions, inputs: list[Input], tokenizer: Tokenizer | None, output: Output
 ) -> tuple[Export, list[File]]:
-    block, own_lists = _block_sites(options.run.block_sites, inputs, output.record())
+    # A shell may have spelled out thousands of one output's shards, each as an input.
+    upstream = list(dict.fromkeys(holder for one in inputs for holder in one.outputs))
+    manifests = {holder: holder.read_json(MANIFEST) for holder in upstream}
+    samplings = max((one.get("samplings", 0) for one in manifests.values()), default=0)
+    block, own_lists = _block_sites(options.run.block_sites, upstream, output.record())
     recipe = replace(
         options.recipe(),
         tokenizer=tokenizer.fingerprint if tokenizer else None,
@@ -74,9 +78,9 @@ def make_job(
         "tokenizer": asdict(tokenizer) if tokenizer else None,
         "license": options.license,
         "sources": _sources(inputs),
-        "samplings": _samplings(inputs) + bool(recipe.repeat),
+        "samplings": samplings + bool(recipe.repeat),  # the exports with --repeat so far
     }
-    _check_inputs(inputs, recipe)
+    _check_inputs(inputs, manifests, recipe)
     files = _files(inputs, stages, digest(about["settings"], about["tokenizer"]))
     seen = _sample(files, _SEEN_FILES if recipe.columns or recipe.repeat else 3)
     columns = _columns([file.entry.file for file in seen], recipe)
@@ -95,13 +99,7 @@ def make_job(
     return export, files
 
 
-def _samplings(inputs: list[Input]) -> int:
-    """How many exports with --repeat the pages may have been through."""
-    manifests = (output.read_json(MANIFEST) for one in inputs for output in one.outputs)
-    return max((manifest.get("samplings", 0) for manifest in manifests), default=0)
-
-
-def _check_inputs(inputs: list[Input], recipe: ExportRecipe) -> None:
+def _check_inputs(inputs: list[Input], manifests: dict[Output, Any], recipe: ExportRecipe) -> None:
     tells_inputs_apart = re.search(r"(?i)\binput(_number)?\b", recipe.repeat or "")
     reached = Counter(file.url for one in inputs for file in one.files)
     if tells_inputs_apart and (twice := [url for url in reached if reached[url] > 1]):
@@ -109,7 +107,7 @@ def _check_inputs(inputs: list[Input], recipe: ExportRecipe) -> None:
             f"{twice[0]} is in two inputs, so --repeat cannot tell. Keep them apart."
         )
     for files, output in ((one.files, output) for one in inputs for output in one.outputs):
-        splits = output.read_json(MANIFEST)["settings"].get("split")
+        splits = manifests[output]["settings"].get("split")
         folders = {file.url.removeprefix(output / "data/").partition("/")[0] for file in files}
         if splits and splits != recipe.split and len(folders) > 1:
             raise EdusieveError(
