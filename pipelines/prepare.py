@@ -42,10 +42,8 @@ def run(options: PrepareOptions, beam_flags: Sequence[str]) -> int:
         parser.error("--files and --crawl-root need --crawl, or a *.paths.gz list as --input")
     parts = find_lenders(options.parts, "prepare")
     held = None if run.input else [one for part in parts for one in part.entries]
-    job, timing = (
-        partial(make_job, options, parts),
-        partial(estimate, run) if run.estimate else None,
-    )
+    job = partial(make_job, options, parts)
+    timing = partial(estimate, run) if run.estimate else None
     return launch("prepare", run, runner, job, options.text_column, held, timing)
 
 

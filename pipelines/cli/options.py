@@ -54,19 +54,13 @@ class Parser(argparse.ArgumentParser):
 
     def add_hardware(self, *, several_gpus: bool = False) -> None:
         add = self.add_argument
-        add(
-            "--device",
-            type=check_devices if several_gpus else check_device,
-            default="auto",
-            help="auto (default), cpu, cuda or cuda:N"
-            + several_gpus * "; auto and cuda use every GPU, and cuda:0,cuda:2 chooses",
-        )
-        add(
-            "--precision",
-            choices=PRECISIONS,
-            default="auto",
-            help="default: the fastest that the device really has",
-        )
+        check = check_devices if several_gpus else check_device
+        what = "auto (default), cpu, cuda or cuda:N"
+        if several_gpus:
+            what += "; auto and cuda use every GPU, and cuda:0,cuda:2 chooses"
+        add("--device", type=check, default="auto", help=what)
+        what = "default: the fastest that the device really has"
+        add("--precision", choices=PRECISIONS, default="auto", help=what)
 
     def add_keep(self, rivals: Any = None) -> None:
         add = (rivals or self.add_mutually_exclusive_group()).add_argument

@@ -9,7 +9,7 @@ from edusieve.pipelines.cli import console
 from edusieve.pipelines.running.options import RunOptions
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.outputs.totals import totals
-from edusieve.transforms.state.lender import Lender
+from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import Output
 
 
@@ -20,9 +20,8 @@ def check_demo_output(options: RunOptions) -> None:
 
 
 def show_examples(output: str) -> None:
-    run = Lender.load(output)
-    excerpts = totals(run.ledger, save=False).excerpts
-    pages = [page.judged(run.keep) for grade in "012345" for page in excerpts[grade]]
+    excerpts = totals(Ledger(Output(storage.canonical(output))), save=False).excerpts
+    pages = [page for grade in "012345" for page in excerpts[grade]]
     pages.sort(key=lambda page: page.score or 0)
     kept = [page for page in reversed(pages) if page.kept]
     for title, examples in (("Kept", kept), ("Dropped", [p for p in pages if not p.kept])):

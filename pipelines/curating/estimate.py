@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import groupby
 from typing import NamedTuple
 
@@ -18,12 +18,13 @@ from edusieve.pipelines.curating.options import CurateOptions
 from edusieve.pipelines.runners.runner import Runner
 from edusieve.pipelines.running import machine
 from edusieve.pipelines.running.dry_run import Count, show_hours, three_digits
-from edusieve.pipelines.running.launch import build, enter
+from edusieve.pipelines.running.launch import enter
 from edusieve.transforms.duplicates.settings import MODES
 from edusieve.transforms.engine import pool
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.inputs import listing, schemas
 from edusieve.transforms.inputs.sample import sample_pages
+from edusieve.transforms.phases.order import phases_of
 from edusieve.transforms.phases.write_shards import Order, WriteShards
 from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.ledger import Ledger
@@ -116,7 +117,7 @@ def _try(options: CurateOptions, runner: Runner, drawn: pa.Table, pages: int) ->
         enter(job, ledger, files)
         output.claim({})
         ledger.save()
-        runner.run(partial(build, job=job), wait=True)
+        runner.run(phases_of(job), wait=True)
 
         [entry] = Ledger(output).entries.values()
         started = time.perf_counter()

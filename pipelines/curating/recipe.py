@@ -8,7 +8,9 @@ ANOTHER_MODEL = "another model"
 
 
 def _prefilter(old: str | None, new: str | None) -> str:
-    return f"{'another' if old and new else 'a' if old else 'no'} --prefilter"
+    if not old:
+        return "no --prefilter"
+    return "another --prefilter" if new else "a --prefilter"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Check `--where`, `--keep` and a top share against the real columns, before any scoring."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -10,16 +9,14 @@ import pyarrow as pa
 from edusieve.models.errors import EdusieveError
 from edusieve.models.keep import Keep
 from edusieve.pipelines.curating.recipe import CurateRecipe
+from edusieve.pipelines.running.columns import columns_so_far
 from edusieve.transforms.engine.stage import Stage
-from edusieve.transforms.inputs import formats, schemas
 from edusieve.transforms.inputs.aside import Aside
-from edusieve.transforms.inputs.formats import InputError, InputFile
+from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.sql.expressions import Expression, UnknownColumnError
 from edusieve.transforms.stages.conditions import KeepIf, Threshold, Where
 from edusieve.transforms.stages.score import Models
 from edusieve.transforms.stages.top import Top
-
-_FILES, _ROWS = 32, 10_000
 
 
 @dataclass(frozen=True)
@@ -39,24 +36,14 @@ def make_rules(
     files: Sequence[InputFile],
 ) -> Rules:
     """`known` are the output's columns so far. Files are read only while a name is missing."""
-    errors, added = [], [column for stage in users for column in stage.columns.items()]
-    for inputs in map(aside.schema, _growing(known, files, asked.text_column or "text")):
+    added = [column for stage in users for column in stage.columns.items()]
+    errors = []
+    for inputs in map(aside.schema, columns_so_far(known, files, asked.text_column or "text")):
         try:
             return _rules(asked, models, inputs, pa.schema([*inputs, *added, *models.schema]))
         except UnknownColumnError as error:
             errors.append(error)
     raise max(errors, key=lambda error: len(str(error)))  # It names the most columns.
-
-
-def _growing(
-    columns: pa.Schema, files: Sequence[InputFile], text_column: str
-) -> Iterator[pa.Schema]:
-    yield columns
-    for file in files[:: max(1, len(files) // _FILES)]:
-        with suppress(InputError):  # The job reports it.
-            layout = formats.inspect(file, _ROWS, text_column=text_column)
-            yield (columns := schemas.widen(columns, layout.schema))
-            yield layout.schema  # A clash with other files may hide its types.
 
 
 def _rules(asked: CurateRecipe, models: Models, inputs: pa.Schema, columns: pa.Schema) -> Rules:

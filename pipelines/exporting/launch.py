@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from edusieve.models.errors import EdusieveError
@@ -47,7 +46,7 @@ def launch(options: ExportOptions, runner: Runner) -> int:
         if current:
             log.info("Nothing new to do.")
             if runner.needs_a_job:
-                runner.run(None, wait=False)
+                runner.run([], wait=False)
             return _summary(output, manifest.publish(export, ledger))
         # What a stopped run learnt of a file holds while the file's id does.
         known = {key: replace(one, error=None) for key, one in ledger.entries.items()}
@@ -60,8 +59,7 @@ def launch(options: ExportOptions, runner: Runner) -> int:
             output.write(f"{WORK}/{tokenizer.fingerprint}", definition)
         with pool.using(machine.core_pool(ledger, run.workers) if runner.local else pool.Pool()):
             del ledger, known, files, inputs  # The job reads its own, and a dump's are large.
-            build = partial(_build, export=export)
-            written = display.follow(output, runner, build, wait=not run.no_wait)
+            written = display.follow(output, runner, phases_of(export), wait=not run.no_wait)
         return _summary(output, written) if written else 0
 
 
@@ -81,12 +79,6 @@ def _check_output(export: Export, ledger: Ledger, record: Record | None) -> None
             f"{url} is an export of {', '.join(record['inputs'][:5])}, which this would replace. "
             "Use a new --output, or delete that one."
         )
-
-
-def _build(pipeline: Any, export: Export) -> None:
-    from edusieve.transforms.engine import graph  # Beam takes seconds to import.
-
-    graph.build(pipeline, phases_of(export))
 
 
 def _summary(output: Output, written: dict[str, Any]) -> int:

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from edusieve.models.errors import EdusieveError
-from edusieve.transforms.engine.recipe import Recipe, setting
+from edusieve.transforms.engine.recipe import Recipe, Wording, setting
 from edusieve.transforms.stages.cleaning import language, rules
 
 # Raise this whenever the same settings would give other pages. An older output goes on as it can.
@@ -21,17 +21,20 @@ def _thresholds(old: Thresholds, new: Thresholds) -> str:
     return " and ".join(f"the threshold `{name}: {value}`" for name, value in values.items())
 
 
+def _unless(flag: str) -> Wording:
+    """For a setting that this flag switches off."""
+    return lambda old, new: f"no {flag}" if old else flag
+
+
 @dataclass(frozen=True)
 class PrepareRecipe(Recipe):
     version: int = setting(said=lambda *_: "a newer edusieve, which cleans pages otherwise")
     languages: list[str] = setting(said=lambda old, _: f"--language {' '.join(old)}")
     rules: str = setting()
     thresholds: Thresholds = setting(said=_thresholds)
-    replace_addresses: bool = setting(said=lambda old, _: f"{'no ' * old}--keep-addresses")
+    replace_addresses: bool = setting(said=_unless("--keep-addresses"))
     # An output from before this setting has none, and keeps such pages.
-    drop_opted_out: bool | None = setting(
-        said=lambda old, _: f"{'no ' * bool(old)}--keep-opted-out"
-    )
+    drop_opted_out: bool | None = setting(said=_unless("--keep-opted-out"))
 
 
 def all_thresholds(given: Thresholds, languages: list[str], rule_set: str) -> Thresholds:

@@ -3,14 +3,17 @@
 import argparse
 import importlib.util
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.urls import is_local
 from edusieve.pipelines.cli.options import Parser
+
+if TYPE_CHECKING:
+    from edusieve.transforms.engine.phase import Phase
 
 _LOCAL = {"direct", "fnapi", "switchingdirect"}
 _REMOTE = {"flink", "dataflow", "portable", "prism", "spark"}
@@ -40,11 +43,11 @@ class Runner:
             if url and is_local(url):
                 raise EdusieveError(f"Dataflow's workers cannot see {url}. Give a gs:// URL.")
 
-    def run(self, build: Callable[[Any], None] | None, *, wait: bool) -> None:
-        """With nothing to `build`, this hands over a job with no work, for one small worker."""
+    def run(self, phases: Sequence["Phase"], *, wait: bool) -> None:
+        """With no phases, this hands over a job with no work, for one small worker."""
         from edusieve.pipelines.runners.submit import submit
 
-        submit(self.flags, self.name, build, wait=wait)
+        submit(self.flags, self.name, phases, wait=wait)
 
 
 def choose_runner(parser: Parser, flags: Sequence[str]) -> Runner:

@@ -18,6 +18,8 @@ from apache_beam.runners.runner import PipelineState
 
 from edusieve.models.errors import JobError, first_line
 from edusieve.pipelines.runners.flink import FlinkJob
+from edusieve.transforms.engine import graph
+from edusieve.transforms.engine.phase import Phase
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +35,13 @@ def beams_parser(error: Callable[[str], NoReturn]) -> argparse.ArgumentParser:
     return parser
 
 
-def submit(
-    flags: Sequence[str], runner: str, build: Callable[[beam.Pipeline], None] | None, *, wait: bool
-) -> None:
+def submit(flags: Sequence[str], runner: str, phases: Sequence[Phase], *, wait: bool) -> None:
     try:
-        pipeline = beam.Pipeline(options=_options(flags, small=build is None))
-        (build or _nothing)(pipeline)
+        pipeline = beam.Pipeline(options=_options(flags, small=not phases))
+        if phases:
+            graph.build(pipeline, phases)
+        else:
+            _ = pipeline | beam.Impulse() | "NothingNew" >> beam.Map(len)
         with _serving_on_loopback():
             result = pipeline.run()
         if runner == "flink" and hasattr(result._job_service, "_jobs"):
@@ -70,10 +73,6 @@ def _options(flags: Sequence[str], *, small: bool) -> PipelineOptions:
         named.pop("worker_accelerator", None)
     google.dataflow_service_options = list(named.values()) or None
     return options
-
-
-def _nothing(pipeline: beam.Pipeline) -> None:
-    _ = pipeline | beam.Impulse() | "NothingNew" >> beam.Map(len)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ from edusieve.models.errors import JobError
 from edusieve.pipelines.cli import console
 from edusieve.pipelines.runners.runner import Runner
 from edusieve.transforms.engine import progress
+from edusieve.transforms.engine.phase import Phase
 from edusieve.transforms.state.output import MANIFEST, Output
 
 log = logging.getLogger(__name__)
@@ -18,13 +19,13 @@ _MOST_PROBLEMS = 20
 
 
 def follow(
-    output: Output, runner: Runner, build: Callable[[Any], None], *, wait: bool
+    output: Output, runner: Runner, phases: Sequence[Phase], *, wait: bool
 ) -> dict[str, Any] | None:
     """Run a job and show its progress. Returns its manifest, or None if it goes on by itself."""
     failure = None
     try:
         with watching(output):
-            runner.run(build, wait=wait)
+            runner.run(phases, wait=wait)
     except JobError as error:
         failure = error
     if not wait and not failure:

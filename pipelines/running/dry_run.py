@@ -4,21 +4,20 @@ import math
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from edusieve.models.urls import filesystem
 from edusieve.pipelines.cli import console
+from edusieve.pipelines.running.columns import columns_so_far
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.tasks import Leads, rows_of
-from edusieve.transforms.inputs import formats, schemas
-from edusieve.transforms.inputs.formats import InputError, warc
+from edusieve.transforms.inputs.formats import InputError
 from edusieve.transforms.phases.inspect_files import inspect
 from edusieve.transforms.phases.process_chunks import ProcessChunks
 from edusieve.transforms.phases.remove_blocked import RemoveBlocked
@@ -27,7 +26,6 @@ from edusieve.transforms.state.entries import LIVE, Entry
 from edusieve.transforms.state.ledger import Ledger
 
 _MOST_LISTED = 100  # of a crawl's files
-_SEEN_FILES, _SEEN_ROWS = 32, 10_000  # A rehearsal must know every column that `curate` would.
 _stand_in: ContextVar[str | None] = ContextVar("stand_in", default=None)
 
 
@@ -43,9 +41,11 @@ Estimate = Callable[[Job, Ledger, list[Count]], None]
 
 def dry_run(job: Job, ledger: Ledger, forgetting: list[str], estimate: Estimate | None) -> int:
     if folder := _stand_in.get():
+        files = [entry.file for entry in ledger.having(*LIVE) if entry.listed]
+        *_, columns = columns_so_far(ledger.columns(), files, job.recipe.text_column)
         fs, path = filesystem(f"{folder}/pages.parquet")
         with fs.open(path, "wb") as file:
-            pq.write_table(job.schema(_columns(job, ledger)).empty_table(), file)
+            pq.write_table(job.schema(columns).empty_table(), file)
         return 0
     for line in forgetting:
         print(line)
@@ -91,33 +91,19 @@ def rehearsing(output: str) -> Iterator[str]:
         _stand_in.reset(token)
 
 
-def _columns(job: Job, ledger: Ledger) -> pa.Schema:
-    files, columns = [one.file for one in ledger.having(*LIVE) if one.listed], ledger.columns()
-    for file in files[:: max(1, len(files) // _SEEN_FILES)]:
-        if formats.is_raw(file):
-            columns = schemas.widen(columns, warc.page_columns(file))
-            continue
-        with suppress(InputError):  # The job reports it.
-            layout = formats.inspect(file, _SEEN_ROWS, job.recipe.text_column)
-            columns = schemas.widen(columns, layout.schema)
-    return columns
-
-
 def _count(
     job: Job, ledger: Ledger, leads: Leads, due: set[str], entry: Entry
 ) -> Count | InputError:
     """A moved file's saved scores are found only later."""
-    try:
-        entry = (
-            replace(entry, **inspect(entry, job))
-            if entry.id in due and not entry.file.is_named
-            else entry
-        )
-    except InputError as error:
-        return error
-    rows, score, counts = len(rows_of(ledger, entry)), job.find(Score), []
+    if entry.id in due and not entry.file.is_named:
+        try:
+            entry = replace(entry, **inspect(entry, job))
+        except InputError as error:
+            return error
+    rows = len(rows_of(ledger, entry))
     if entry.id not in due:
         return Count(entry, rows, rows, True)
+    score, counts = job.find(Score), []
     for by_source in zip(*score.saved, strict=True) if score else ():
         found = [(lead, by_source[lead.source].count(entry.key)) for lead in leads(entry)]
         in_parts = sum(count for lead, count in found if lead.rows is not None)

@@ -1,14 +1,19 @@
 """Options whose values last: every later run on an output, and every cut of it, has them too."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.urls import is_local
+from edusieve.transforms.engine.recipe import flag
+
+if TYPE_CHECKING:
+    from edusieve.transforms.state.output import Record
 
 T = TypeVar("T")
-Record = dict[str, Any]
 NONE = "none"  # Among the values, it stops the inheriting.
 
 
@@ -19,7 +24,8 @@ def with_inherited(
 
     Also gives what this output must record, which is nothing if it has never had any.
     """
-    option, own = f"--{name.replace('_', '-')}", [absolute(one) for one in given if one != NONE]
+    option = flag(name)
+    own = [absolute(one) for one in given if one != NONE]
     if not given and any(one["settings"].get(name) and name not in one for one in earlier):
         raise EdusieveError(f"An earlier run had {option}. Pass it again, or {option} {NONE}.")
     recorded = [value for one in earlier for value in one.get(name, []) if NONE not in given]
@@ -40,8 +46,6 @@ def with_inherited(
 
 def absolute(path: str) -> str:
     """Links are not followed, so that a list may be renewed by pointing one elsewhere."""
-    return (
-        os.path.abspath(os.path.expanduser(path.removeprefix("file://")))
-        if is_local(path)
-        else path
-    )
+    if not is_local(path):
+        return path
+    return os.path.abspath(os.path.expanduser(path.removeprefix("file://")))

@@ -3,26 +3,26 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
-from typing import Any
 
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.runners.runner import Runner
 from edusieve.pipelines.running import display, machine
+from edusieve.pipelines.running.columns import check_columns
 from edusieve.pipelines.running.dry_run import Estimate, dry_run
 from edusieve.pipelines.running.options import RunOptions
 from edusieve.pipelines.running.parts import take_share
 from edusieve.pipelines.running.selection import Selection
 from edusieve.transforms.engine.job import Job
-from edusieve.transforms.inputs import formats, storage
+from edusieve.transforms.inputs import storage
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.outputs import manifest
 from edusieve.transforms.phases.order import phases_of
-from edusieve.transforms.stages.block_sites import BlockSites, no_url
+from edusieve.transforms.phases.write_manifest import WriteManifest
+from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.score import Score
 from edusieve.transforms.state import by_name
 from edusieve.transforms.state.claim import locked, open_output
-from edusieve.transforms.state.entries import LIVE, Entry, Status
+from edusieve.transforms.state.entries import LIVE, Entry
 from edusieve.transforms.state.intake import enter_files, reopen
 from edusieve.transforms.state.ledger import LEDGER, Ledger
 from edusieve.transforms.state.output import MANIFEST, Output, Record
@@ -66,11 +66,11 @@ def launch(
         reopen(ledger, to_write=not job.running.score_only)
     selection.release()
     by_name.accept(ledger, to_write=not job.running.score_only)
-    _check_columns(ledger, text_column, needs_url=bool(job.find(BlockSites)))
+    check_columns(ledger, text_column, needs_url=bool(job.find(BlockSites)))
     if options.dry_run:
         return dry_run(job, ledger, forgetting, estimate)
 
-    phases, ending = phases_of(job)
+    phases = phases_of(job)
     busy = any(phase.is_due(ledger) for phase in phases)
     with ExitStack() as stack:
         if runner.local and busy:
@@ -94,14 +94,12 @@ def launch(
             print(line)
         if busy:
             del ledger, selection, files  # The job reads its own, and a dump's are large.
-            written = display.follow(
-                output, runner, partial(build, job=job), wait=not options.no_wait
-            )
+            written = display.follow(output, runner, phases, wait=not options.no_wait)
             return display.summary(output, written) if written else 0
         log.info("Nothing new to do.")
         if runner.needs_a_job:
-            runner.run(None, wait=False)
-        return display.summary(output, ending.finish(ledger))
+            runner.run([], wait=False)
+        return display.summary(output, WriteManifest(job).finish(ledger))
 
 
 def enter(job: Job, ledger: Ledger, files: list[InputFile]) -> None:
@@ -115,43 +113,6 @@ def enter(job: Job, ledger: Ledger, files: list[InputFile]) -> None:
         ledger.update(entry, benchmarks=storage.digest(benchmarks) if benchmarks else "")
 
 
-def build(pipeline: Any, job: Job) -> None:
-    from edusieve.transforms.engine import graph  # Beam takes seconds to import.
-
-    phases, ending = phases_of(job)
-    graph.build(pipeline, [*phases, ending])
-
-
 def _state(output: Output) -> list[int]:
     """Changes when a run settles its files, and when it ends."""
     return [hash(output.read(name)) for name in (LEDGER, MANIFEST)]
-
-
-def _check_columns(ledger: Ledger, text_column: str, *, needs_url: bool) -> None:
-    """A missing column shows in the first files. One bad file is for the job to report."""
-    if held := ledger.having(Status.ACCEPTED):
-        if needs_url and any(one.rows for one in held) and "url" not in ledger.columns().names:
-            raise EdusieveError(f"{held[0].url} {no_url()}")
-        return
-    errors = []
-    for entry in [entry for entry in ledger.entries.values() if entry.listed][:3]:
-        if formats.is_raw(entry.file):
-            return
-        try:
-            layout = formats.glance(entry.file, text_column)
-            formats.require_text(entry.file, layout, text_column)
-            if (
-                needs_url
-                and layout.rows
-                and "url" not in formats.glance(entry.file, "url").schema.names
-            ):
-                raise formats.MissingColumnError(f"{entry.url} {no_url()}")
-        except formats.MissingColumnError as error:
-            errors.append(error)
-        except formats.InputError:
-            return
-        else:
-            if layout.rows:
-                return
-    if errors:
-        raise errors[0]

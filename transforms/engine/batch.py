@@ -1,6 +1,6 @@
 """A few pages of one file on their way through the stages, and the view that a stage has."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -51,11 +51,15 @@ class Batch:
         else:
             self.table = self.table.set_column(index, name, values)
 
+    def put_nulls(self, columns: Mapping[str, pa.DataType]) -> None:
+        for name, kind in columns.items():
+            self.put(name, pa.nulls(len(self.texts), kind))
+
 
 class Pages:
     """The pages of a batch that no earlier stage has dropped. Every list has an item for each."""
 
-    def __init__(self, batch: Batch, columns: pa.Schema) -> None:
+    def __init__(self, batch: Batch, columns: Mapping[str, pa.DataType]) -> None:
         self.batch, self.rows = batch, np.flatnonzero(batch.kept)
         self._columns = columns
 
@@ -65,6 +69,12 @@ class Pages:
     @property
     def texts(self) -> list[str]:
         return [self.batch.texts[row] or "" for row in self.rows.tolist()]
+
+    @property
+    def lots(self) -> np.ndarray:
+        """A 64-bit number for each page, which looks random and is the same in every run."""
+        rows = (self.batch.start + self.rows).astype(np.uint64)
+        return self.batch.page_hash[self.rows] + rows * np.uint64(0x9E3779B97F4A7C15)
 
     def column(self, name: str) -> list[Any]:
         """The values of a column. They are None where the file lacks it."""
@@ -92,10 +102,10 @@ class Pages:
             for row, text in zip(self.rows.tolist(), self._one_each(list(values)), strict=True):
                 self.batch.texts[row] = text
             return
-        if name not in self._columns.names:
+        if name not in self._columns:
             raise ValueError(f"`{name}` is not among its `columns`")
         values = list(values) if isinstance(values, Iterator) else values
-        own = pa.array(self._one_each(values), self._columns.field(name).type)
+        own = pa.array(self._one_each(values), self._columns[name])
         places = np.full(len(self.batch.texts), -1)
         places[self.rows] = np.arange(len(self))
         self.batch.put(name, own.take(pa.array(places, mask=places < 0)))

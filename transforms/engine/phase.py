@@ -34,6 +34,7 @@ class Phase:
     """
 
     name: str
+    label = ""  # for the progress display
     needs_models = False  # whether, on one machine, it runs in the processes that hold them
     merges = False  # whether `merge` should first combine the results of each file
 
@@ -41,11 +42,13 @@ class Phase:
         self.job, self.output = job, job.output
 
     def plan(self, ledger: Ledger) -> Sequence[Any]:
-        """The items to work on. One that has an `entry` is about that file, and fails alone."""
+        """The items to work on. An entry, or an item that has an `entry`, fails alone."""
         return []
 
     def announce(self, items: Sequence[Any]) -> None:
         """Tell the progress display how much work the plan holds."""
+        if self.label:
+            progress.announce(self.output, self.label, files=len(items))
 
     def work(self, item: Any) -> Any:
         raise NotImplementedError
@@ -57,7 +60,34 @@ class Phase:
         """Enter what the workers found. It also runs if there was nothing to work on."""
 
     def is_due(self, ledger: Ledger) -> bool:
-        """If no phase is, a run has nothing to do."""
+        """If no phase is, a run has nothing to do. One that only follows others never is."""
+        return False
+
+    def attempt(self, item: Any) -> Any:
+        """`work`, with a file's error as its result."""
+        try:
+            return self.work(item)
+        except (*FILE_ERRORS, *_MISFITS) as error:
+            entry = getattr(item, "entry", item)
+            if not isinstance(entry, Entry):
+                raise
+            message = _explain(entry, error)
+            progress.report_problem(self.output, message)
+            return Failure(entry.id, message)
+
+    def conclude(self, ledger: Ledger, results: Iterable[Any]) -> None:
+        """`commit`, after the failures have been entered."""
+        results = list(results)
+        failures = [result for result in results if isinstance(result, Failure)]
+        for failure in sorted(failures, key=lambda failure: failure.message):
+            ledger.update(ledger.entries[failure.id], error=failure.message)
+        self.commit(ledger, [result for result in results if not isinstance(result, Failure)])
+
+
+class FilePhase(Phase):
+    """A phase with a result for each file. The ledger notes what that was made from."""
+
+    def is_due(self, ledger: Ledger) -> bool:
         return any(self.stale(ledger))
 
     def made_from(self, ledger: Ledger, entry: Entry) -> str:
@@ -76,24 +106,6 @@ class Phase:
 
     def mark_done(self, ledger: Ledger, entry: Entry) -> None:
         ledger.update(entry, done=entry.done | {self.name: self.made_from(ledger, entry)})
-
-    def attempt(self, item: Any) -> Any:
-        """`work`, with a file's error as its result."""
-        try:
-            return self.work(item)
-        except (*FILE_ERRORS, *_MISFITS) as error:
-            if not hasattr(item, "entry"):
-                raise
-            progress.report_problem(self.output, message := _explain(item.entry, error))
-            return Failure(item.entry.id, message)
-
-    def conclude(self, ledger: Ledger, results: Iterable[Any]) -> None:
-        """`commit`, after the failures have been entered."""
-        results = list(results)
-        failures = [result for result in results if isinstance(result, Failure)]
-        for failure in sorted(failures, key=lambda failure: failure.message):
-            ledger.update(ledger.entries[failure.id], error=failure.message)
-        self.commit(ledger, [result for result in results if not isinstance(result, Failure)])
 
 
 def _explain(entry: Entry, error: Exception) -> str:

@@ -52,13 +52,14 @@ class Progress:
         for unit in ("files", "pages"):
             if total := counts[f"total_{unit}"]:
                 parts.append(f"{min(counts[unit], total):,} of {total:,} {unit}")
-        parts += [f"{counts['pages']:,} pages"] * (not counts["total_pages"])
+        if not counts["total_pages"]:
+            parts.append(f"{counts['pages']:,} pages")
         parts.append(f"{self.pages_per_second:,.1f}/s")
         if self._unit != "pages":
-            parts.append(
-                f"{counts['bytes'] / 1e9:,.2f} GB at {self._rate('bytes') / 1e6:,.1f} MB/s"
-            )
-        parts += [f"{counts['refusals']:,} refusals waited out"] * bool(counts["refusals"])
+            rate = self._rate("bytes")
+            parts.append(f"{counts['bytes'] / 1e9:,.2f} GB at {rate / 1e6:,.1f} MB/s")
+        if counts["refusals"]:
+            parts.append(f"{counts['refusals']:,} refusals waited out")
         if (left := self.seconds_left) is not None:
             parts.append(f"{timedelta(seconds=round(left))} left")
         return ", ".join(parts)

@@ -59,11 +59,9 @@ class Stage(ABC):
 
     def stream(self, batches: Iterator[Batch], chunk: Chunk) -> Iterator[Batch]:
         """All batches of a chunk, in order. Only a stage that works across them replaces this."""
-        columns = pa.schema(self.columns.items())
         for batch in batches:
-            for column in columns:
-                batch.put(column.name, pa.nulls(len(batch.texts), column.type))
-            if pages := Pages(batch, columns):
+            batch.put_nulls(self.columns)
+            if pages := Pages(batch, self.columns):
                 self(pages)
             yield batch
 

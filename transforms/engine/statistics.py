@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from edusieve.models.keep import Keep
 from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.formats.base import dump_column
@@ -25,13 +24,8 @@ class Excerpt(NamedTuple):
     score: float | None
     source: str  # the page's URL, or else its id
     text: str
-    kept: bool | None = None  # The oldest outputs do not say.
+    kept: bool
     note: str = ""
-
-    def judged(self, keep: Keep | None) -> "Excerpt":
-        if self.kept is not None or keep is None:
-            return self
-        return self._replace(kept=bool(keep(np.array(self.score))))
 
 
 class Site(NamedTuple):

@@ -55,7 +55,7 @@ class Export:
     def place(self, batch: Batch, source: int, counts: Counter[str]) -> tuple[np.ndarray, ...]:
         """Each page's folder, and how often it is written there. `source` counts the inputs."""
         for stage in self.stages:
-            if pages := Pages(batch, pa.schema(stage.columns.items())):
+            if pages := Pages(batch, stage.columns):
                 stage(pages)
         folders, copies = self._folders(batch), batch.kept.astype(np.int64)
         training = batch.kept & (self.recipe.by_dump or folders == TRAIN)

@@ -101,10 +101,10 @@ class Folder:
     def __truediv__(self, name: str) -> str:
         return f"{self.url}/{name}"
 
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str, most: int | None = None) -> bytes | None:
         with _naming(self / name), suppress(FileNotFoundError):
             fs, path = filesystem(self / name)
-            return bytes(fs.cat_file(path))
+            return bytes(fs.cat_file(path, end=most))
         return None
 
     def read_json(self, name: str) -> Any:

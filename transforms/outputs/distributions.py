@@ -42,24 +42,20 @@ class Distribution:
         units = [*usual, *(key // BINS_A_UNIT for key in bins)]
         width = math.ceil((max(units) + 1 - min(units)) / _MOST_TICKS)  # bins a bar, units a tick
         ticks = range(min(units) // width * width, max(units) + 1 + width, width)
-        cut = None
-        if self.keep:
-            cut = self.keep.min_score if self.keep.threshold is None else self.keep.threshold - 0.5
-        if self.statistics.older_files and cut is not None:
-            kept = Counter({key: n for key, n in bins.items() if key + 0.5 > cut * BINS_A_UNIT})
         bars = []
         for first in range(ticks[0] * BINS_A_UNIT, ticks[-1] * BINS_A_UNIT, width):
             keys = range(first, first + width)
             pages, passed = sum(bins[key] for key in keys), sum(kept[key] for key in keys)
             bars.append(Bar(self._span(first, first + width), pages, passed))
-        marked = cut is not None and ticks[0] < cut < ticks[-1] and self.keep != Keep(0)
-        return {
-            "bars": bars,
-            "ticks": [self._short(tick, digits=1) for tick in ticks],
-            "cut": (cut - ticks[0]) / (ticks[-1] - ticks[0])
-            if marked and cut is not None
-            else None,
-        }
+        shown = [self._short(tick, digits=1) for tick in ticks]
+        return {"bars": bars, "ticks": shown, "cut": self._cut_between(ticks[0], ticks[-1])}
+
+    def _cut_between(self, low: int, high: int) -> float | None:
+        """Where the run's threshold lies, as a share of the way from `low` to `high`."""
+        if self.keep is None or self.keep == Keep(0):
+            return None
+        cut = self.keep.min_score if self.keep.threshold is None else self.keep.threshold - 0.5
+        return (cut - low) / (high - low) if cut is not None and low < cut < high else None
 
     @property
     def wants_low(self) -> bool:
@@ -82,9 +78,8 @@ class Distribution:
             total += tokens[key] * min(1, pages / bins[key])
             if (pages := pages - bins[key]) <= 0:
                 break
-        return self._span(key, key + 1), None if self.statistics.older_files else int(
-            float(f"{total:.2g}")
-        )
+        about = None if self.statistics.older_files else int(float(f"{total:.2g}"))
+        return self._span(key, key + 1), about
 
     def _span(self, start: int, stop: int) -> str:
         return f"{self._short(start / BINS_A_UNIT)} to {self._short(stop / BINS_A_UNIT)}"

@@ -21,7 +21,6 @@ def begin(job: Job, ledger: Ledger) -> None:
 
 
 def publish(job: Job, manifest: Manifest, statistics: Statistics) -> None:
-    job.output.check_claim()
     job.report.publish(job, manifest, statistics)
     fields = (f"  {json.dumps(name)}: {_as_json(value)}" for name, value in manifest.items())
     job.output.write(MANIFEST, ("{\n" + ",\n".join(fields) + "\n}\n").encode())

@@ -42,9 +42,10 @@ def other_cuts(url: str, manifest: dict[str, Any], scores: Distribution) -> Iter
         falls_at = grade + 0.5 if low else grade - 0.5
         yield OtherCut(name, str(falls_at), pages, tokens, True, current, command)
 
+    # A value that starts with a minus would pass for an option.
+    ranking = f"0 - {measure.sql}" if low else measure.sql
     for percent in _PERCENTS:
-        # A value that starts with a minus would pass for an option.
-        share = {"keep": "true", "top": f"{percent}%", "by": "0 - " * low + measure.sql}
+        share = {"keep": "true", "top": f"{percent}%", "by": ranking}
         flags = [(f"--{name}", value) for name, value in share.items()]
         flags += [("--per", "true")] if settings["per"] else []
         current = share.items() <= settings.items() and settings["per"] in (None, "true")
@@ -59,12 +60,8 @@ def why_no_command(manifest: dict[str, Any]) -> str | None:
     """Set where `--scores` would read other pages than those that the tables count."""
     paths = [item["path"] for item in _held(manifest)]
     cut_short = any(item["partial"] for item in _held(manifest)[:-1])
-    if (
-        "id" not in manifest["last_run"]
-        or manifest["problems"]
-        or manifest["unfinished"]
-        or cut_short
-    ):
+    has_ended = "id" in manifest["last_run"]
+    if not has_ended or manifest["problems"] or manifest["unfinished"] or cut_short:
         return "Finish this output, and the report will give the command for each cut."
     if len(set(paths)) < len(paths):
         return "No command is given: an input was overwritten, so its pages cannot be cut again."

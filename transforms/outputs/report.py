@@ -71,20 +71,20 @@ def _report(
         "uncompared": measured[MOST_COMPARED:],
         "sites": shown,
         "other_sites": max([statistics.unlisted, *(site.most for site in sites[len(shown) :])]),
-        "excerpts": _distinct(statistics, keep),
+        "excerpts": _distinct(statistics),
         "dumps": dict(list(dumps.items())[:_MOST_DUMPS]),
         "more_dumps": max(0, len(dumps) - _MOST_DUMPS),
     }
 
 
-def _distinct(statistics: Statistics, keep: Keep | None) -> dict[str, list[Excerpt]]:
+def _distinct(statistics: Statistics) -> dict[str, list[Excerpt]]:
     """Each stratum's examples, without those that an earlier one shows."""
     seen, strata = set(), {}
     for stratum in ("above", "below", "kept", "dropped", *"543210"):
         pages = [page for page in statistics.excerpts[stratum] if page.text not in seen]
         seen |= {page.text for page in pages}
         if pages:
-            strata[stratum] = [page.judged(keep) for page in pages]
+            strata[stratum] = pages
     return strata
 
 

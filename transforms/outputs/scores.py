@@ -36,10 +36,8 @@ class ScoreReport(Report):
         self._benchmarks = benchmarks
 
     def tally(self, statistics: Statistics, batch: Batch, chunk: Chunk) -> None:
-        scored, names = (
-            batch.kept | np.isin(batch.reasons, _AFTER_SCORING),
-            batch.table.schema.names,
-        )
+        names = batch.table.column_names
+        scored = batch.kept | np.isin(batch.reasons, _AFTER_SCORING)
         statistics.counts["scoring"]["pages"] += int(scored.sum())
         if batch.start == chunk.start:
             tally_speed(statistics, chunk.speed)

@@ -49,10 +49,8 @@ class ShardWriter:
             path = self._path(name)
             rows = pq.read_metadata(path).num_rows
             shards.append(Shard(name, rows, path.stat().st_size, checksum(str(path))))
-            self._output.check_claim()
             if not is_sound(self._output, shards[-1]):
                 self._output.commit(path, name)
-        self._output.check_claim()
         return tuple(shards)
 
     def _flush(self, name: str, *, whole_groups: bool = False) -> None:

@@ -31,9 +31,8 @@ class Measure:
 
     column: str
     label: str | None = None
-    slopes: frozenset[int] = (
-        frozenset()
-    )  # how the run's rule moves as this rises: see `trees.slopes`
+    # How the run's rule moves as this rises: see `trees.slopes`.
+    slopes: frozenset[int] = frozenset()
 
     @property
     def sql(self) -> str:

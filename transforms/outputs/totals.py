@@ -20,7 +20,6 @@ def totals(ledger: Ledger, *, save: bool = True) -> Statistics:
         if len(whole.counts["sites"]) > 2 * _MOST_SITES:
             whole.keep_sites(_MOST_SITES)
     if save and (new or (saved and not counted)):
-        ledger.output.check_claim()
         statistics = whole.to_json(sites=2 * _MOST_SITES)
         ledger.output.write_json(_SAVED, {"receipts": list(versions), "statistics": statistics})
     return whole

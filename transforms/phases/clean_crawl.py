@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -39,11 +39,9 @@ class CleanCrawl(Phase):
 
     def __init__(self, job: Job, *, patient: bool) -> None:
         super().__init__(job)
-        self._patient, self._process, self._write = patient, ProcessChunks(job), WriteShards(job)
+        self._patient, self.label = patient, "" if patient else _LABEL
+        self._process, self._write = ProcessChunks(job), WriteShards(job)
         self._process.label, self._write.label = _LABEL, ""
-
-    def is_due(self, ledger: Ledger) -> bool:
-        return False  # These files make `ProcessChunks` due.
 
     def plan(self, ledger: Ledger) -> list[list[_File]]:
         entries = [entry for entry in self._process.stale(ledger) if entry.file.is_named]
@@ -55,10 +53,6 @@ class CleanCrawl(Phase):
         workers = len(pool.for_cores().seats) or math.ceil(len(files) / _FILES_A_QUEUE)
         queues = min(workers, len(files)) if self._patient else len(files)
         return [files[number::queues] for number in range(queues)]
-
-    def announce(self, items: Sequence[Any]) -> None:
-        if not self._patient:
-            progress.announce(self.output, _LABEL, files=len(items))
 
     def work(self, files: list[_File]) -> list[Any]:
         waiting, results, give_up = deque(files), [], time.monotonic() + download.PATIENCE

@@ -10,8 +10,5 @@ class IdentifyFiles(Phase):
 
     name = "identify"
 
-    def is_due(self, ledger: Ledger) -> bool:
-        return False  # A file that waits for this makes the phases before it due.
-
     def commit(self, ledger: Ledger, results: list[None]) -> None:
         reconcile(ledger, self.job.running.on_conflict)

@@ -1,13 +1,13 @@
 """Learn each new file's rows, columns and dumps, so that it can be divided into tasks."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from edusieve.models.urls import is_local
 from edusieve.transforms.engine.job import Job
-from edusieve.transforms.engine.phase import Phase
+from edusieve.transforms.engine.phase import FilePhase
 from edusieve.transforms.engine.tasks import task_starts
 from edusieve.transforms.inputs import formats, schemas
 from edusieve.transforms.inputs.formats import warc
@@ -21,18 +21,14 @@ from edusieve.transforms.state.reconcile import dump_folder
 Facts = dict[str, Any]  # some fields of an entry
 
 
-class _File(NamedTuple):
-    entry: Entry
-
-
-class InspectFiles(Phase):
+class InspectFiles(FilePhase):
     name = "inspect"
 
-    def plan(self, ledger: Ledger) -> list[_File]:
+    def plan(self, ledger: Ledger) -> list[Entry]:
         entries = {entry.id: entry for entry in self.stale(ledger)}
         if not self.job.running.score_only:
             entries |= {entry.id: entry for entry in upgrade.lacking_hashes(ledger.entries)}
-        return list(map(_File, entries.values()))
+        return list(entries.values())
 
     def stale(self, ledger: Ledger) -> Iterator[Entry]:
         return (entry for entry in super().stale(ledger) if not entry.file.is_named)
@@ -40,8 +36,8 @@ class InspectFiles(Phase):
     def made_from(self, ledger: Ledger, entry: Entry) -> str:
         return digest(entry.file.stamp, entry.limit)
 
-    def work(self, item: _File) -> tuple[str, Facts]:
-        entry, text_column = item.entry, self.job.recipe.text_column
+    def work(self, entry: Entry) -> tuple[str, Facts]:
+        text_column = self.job.recipe.text_column
         if not entry.listed:
             sketch = upgrade.sketch_from_shards(self.output, entry, text_column)
             return entry.id, {"sketch": sketch, "kept_only": True}
@@ -65,7 +61,6 @@ def inspect_once(entry: Entry, job: Job) -> Facts:
     name = f"_state/chunks/facts/{entry.key}/{entry.id}.json"
     if (facts := job.output.read_json(name)) is None:
         facts = inspect(entry, job)
-        job.output.check_claim()
         job.output.write_json(name, facts)
     return facts
 

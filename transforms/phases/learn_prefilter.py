@@ -146,7 +146,6 @@ class ScoreSample(ProcessChunks):
         except EdusieveError as error:
             log.warning("No prefilter can be learnt, so every page is scored. %s", error)
             return
-        self.output.check_claim()
         files = replace(learnt, model=model.fingerprint, model_name=model.ref.name).files()
         for name, data in files.items():
             self._folder.write(name, data)

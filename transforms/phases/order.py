@@ -17,8 +17,7 @@ from edusieve.transforms.stages.prefilter import SkipByLearnt
 from edusieve.transforms.stages.top import Top
 
 
-def phases_of(job: Job) -> tuple[list[Phase], WriteManifest]:
-    """Those that do the work, and the one that ends every run."""
+def phases_of(job: Job) -> list[Phase]:
     writes = not job.running.score_only
     identify: list[Phase] = [IdentifyFiles(job)] if writes else []
     cut: list[Phase] = [CutTop(job, top)] if (top := job.find(Top)) else []
@@ -36,4 +35,4 @@ def phases_of(job: Job) -> tuple[list[Phase], WriteManifest]:
         phases += [*process, *identify]
     if writes:
         phases += [*cut, WriteShards(job)]
-    return phases, WriteManifest(job, [*block, *cut])
+    return [*phases, WriteManifest(job, [*block, *cut])]

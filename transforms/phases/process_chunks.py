@@ -7,7 +7,7 @@ from functools import partial
 
 from edusieve.transforms.engine import pool, progress
 from edusieve.transforms.engine.job import Job
-from edusieve.transforms.engine.phase import Phase
+from edusieve.transforms.engine.phase import FilePhase
 from edusieve.transforms.engine.processing import Processor
 from edusieve.transforms.engine.records import digests
 from edusieve.transforms.engine.stage import Stage
@@ -33,7 +33,7 @@ class Processed:
     work: tuple[Work, ...] = ()  # this run's, by worker
 
 
-class ProcessChunks(Phase):
+class ProcessChunks(FilePhase):
     name = PROCESSED
     needs_models = merges = True
 
@@ -81,19 +81,19 @@ class ProcessChunks(Phase):
         report = partial(progress.report, self.output, self.label)
         with Processor(self.job, self.stages_for(task), task, self._pass) as processor:
             for chunk, saved in processor.process(report):
-                hashes, facts = saved.page_hash, Facts()
-                if formats.is_raw(entry.file):
+                facts = Facts()
+                if formats.is_raw(
+                    entry.file
+                ):  # It was not inspected, so this is how it is counted.
                     dumps |= set(saved.notes["dumps"])
-                    facts["rows"] = chunk.start + len(hashes)
-                    named = entry.file.is_named  # Its folder is its crawl's.
-                    facts["folders"] = entry.folders if named else sorted(map(dump_folder, dumps))
-                    facts |= (
-                        {"first_page": int(hashes[0])} if len(hashes) > chunk.start == 0 else {}
-                    )
+                    facts["rows"] = chunk.start + len(saved.page_hash)
+                    if not entry.file.is_named:  # Or else its folder is its crawl's.
+                        facts["folders"] = sorted(map(dump_folder, dumps))
+                    if chunk.start == 0 and len(saved.page_hash):
+                        facts["first_page"] = int(saved.page_hash[0])
+                sketch = Sketch.of(saved.page_hash)
                 work = (chunk.work,) if chunk.work.run == self._pass else ()
-                yield Processed(
-                    entry.id, chunk.start, facts, Sketch.of(hashes), chunk.with_score, work
-                )
+                yield Processed(entry.id, chunk.start, facts, sketch, chunk.with_score, work)
 
     def merge(self, results: Iterable[Processed]) -> Processed:
         by_start = {part.start: part for part in results}  # A task may have run twice.
@@ -119,9 +119,8 @@ class ProcessChunks(Phase):
             ledger.notes["work"]["written"] = ledger.notes["work"].get("written", 0) + pages
 
     def note_work(self, ledger: Ledger, results: list[Processed]) -> None:
-        others = [
-            one for one in ledger.notes["work"].get("scoring", []) if one["run"] != self._pass
-        ]
+        earlier = ledger.notes["work"].get("scoring", [])
+        others = [one for one in earlier if one["run"] != self._pass]
         own = Work.by_worker(one for result in results for one in result.work if one.scored)
         ledger.notes["work"]["scoring"] = [*others, *map(vars, own)]
 

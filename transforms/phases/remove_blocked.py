@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 from edusieve.transforms.engine import progress
 from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.job import Job
-from edusieve.transforms.engine.phase import Phase
+from edusieve.transforms.engine.phase import FilePhase
 from edusieve.transforms.engine.stage import Chunk
 from edusieve.transforms.engine.statistics import Statistics
 from edusieve.transforms.engine.tasks import Task
@@ -29,11 +29,7 @@ Json = dict[str, Any]  # a receipt as it is stored
 _CHANGING = "changing"  # in place of the lists' checksum, while some rows may still have to go
 
 
-class _File(NamedTuple):
-    entry: Entry
-
-
-class RemoveBlocked(Phase):
+class RemoveBlocked(FilePhase):
     """A file's receipt first notes which rows are to go, so that any later run can finish that."""
 
     name, label = "block", "Applying block lists"
@@ -46,14 +42,10 @@ class RemoveBlocked(Phase):
         lists = self._stage.checksum
         return (ledger.entries[id] for id, one in ledger.receipts.items() if one.lists != lists)
 
-    def plan(self, ledger: Ledger) -> list[_File]:
-        return list(map(_File, self.stale(ledger)))
+    def plan(self, ledger: Ledger) -> list[Entry]:
+        return list(self.stale(ledger))
 
-    def announce(self, items: Any) -> None:
-        progress.announce(self.output, self.label, files=len(items))
-
-    def work(self, item: _File) -> tuple[str, int]:
-        entry = item.entry
+    def work(self, entry: Entry) -> tuple[str, int]:
         record = self._remove_noted(entry, self.output.read_json(receipt_name(entry.id)))
         kept = Receipt.from_json(record).kept
         if self._stage.lists and entry.rows and "url" not in schemas.decode(entry.columns).names:
@@ -61,7 +53,7 @@ class RemoveBlocked(Phase):
         record = self._remove_noted(entry, self._note(entry, record))
         record["lists"] = _CHANGING if record["damaged"] else self._stage.checksum
         record["unblocked"] = not self._stage.has(record["blocked_by"])
-        self._save(entry, record)
+        self.output.write_json(receipt_name(entry.id), record)
         progress.report(self.output, self.label, files=1)
         return entry.id, kept - Receipt.from_json(record).kept
 
@@ -93,7 +85,8 @@ class RemoveBlocked(Phase):
         self._stage.erase(statistics)
         record |= {"statistics": statistics.to_json(), "blocked_by": sorted(blocked_by)}
         if removing:
-            self._save(entry, record := record | {"removing": removing, "lists": _CHANGING})
+            record |= {"removing": removing, "lists": _CHANGING}
+            self.output.write_json(receipt_name(entry.id), record)
         return record
 
     def _count_as_blocked(
@@ -125,7 +118,6 @@ class RemoveBlocked(Phase):
             if staying.all():
                 shards.append(shard)
             elif not staying.any():
-                self.output.check_claim()
                 self.output.remove(shard.path)
             else:
                 shards.append(self._thinned(shard, staying))
@@ -158,7 +150,3 @@ class RemoveBlocked(Phase):
         return InputFile(
             self.output / shard.path, self.output.sizes(shard.path).get(shard.path, 0), ""
         )
-
-    def _save(self, entry: Entry, record: Json) -> None:
-        self.output.check_claim()
-        self.output.write_json(receipt_name(entry.id), record)

@@ -28,9 +28,6 @@ class WriteManifest(Phase):
         super().__init__(job)
         self._across_files = across_files
 
-    def is_due(self, ledger: Ledger) -> bool:
-        return False
-
     def commit(self, ledger: Ledger, results: list[None]) -> None:
         if problems := self.finish(ledger)["problems"]:
             raise EdusieveError(f"{self.output.url} is not complete. {problems[0]}")
@@ -63,8 +60,8 @@ class WriteManifest(Phase):
         return described
 
     def _tidy(self, ledger: Ledger, complete: bool) -> None:
-        self.output.check_claim()
         if complete and (replaced := ledger.having(Status.REPLACED)):
+            self.output.check_claim()
             in_use = {entry.key for entry in ledger.having(*LIVE)}
             remove_chunks(self.output, {entry.key for entry in replaced} - in_use)
             for entry in replaced:

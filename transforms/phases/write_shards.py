@@ -103,7 +103,6 @@ class WriteShards(phase.Phase):
                 raise changed(entry.file)
             if old := self.output.read_json(receipt_name(entry.id)):
                 # It must not vouch for the shards of a run that is killed before its own receipt.
-                self.output.check_claim()
                 self.output.write_json(receipt_name(entry.id), old | {"damaged": True})
             shards = writer.commit()
         # Before the receipt, so that a kill in between leaves the file unfinished, not doubled.
@@ -124,7 +123,7 @@ class WriteShards(phase.Phase):
             if reason := DROPPED_AS.get(entry.status):
                 for batch in processor.unprocessed(columns):
                     if block := self.job.find(BlockSites):
-                        block(Pages(batch, pa.schema(block.columns)))
+                        block(Pages(batch, block.columns))
                     batch.drop(np.full(len(batch.texts), reason))
                     yield batch
                 return
@@ -201,7 +200,6 @@ class WriteShards(phase.Phase):
         if entry.file.is_named and entry.sketch:  # A kill may keep this from the ledger.
             known = {"rows": entry.rows, "first_page": entry.first_page}
             record["learnt"] = known | {"sketch": vars(entry.sketch)}
-        self.output.check_claim()
         self.output.write_json(receipt_name(entry.id), record)
 
 

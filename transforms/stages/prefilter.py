@@ -78,13 +78,9 @@ class Sample(Stage):
     columns = {SAMPLED: pa.string()}  # Empty for a page that reached this stage, and is not drawn.
 
     def __call__(self, pages: Pages) -> None:
-        drawn = (
-            _lots(pages.batch.page_hash[pages.rows], pages.batch.start + pages.rows) < self.share
-        )
-        starts = [
-            text[:CHARACTERS] if one else "" for text, one in zip(pages.texts, drawn, strict=True)
-        ]
-        pages.set(SAMPLED, starts)
+        drawn = pages.lots / 2.0**64 < self.share
+        pairs = zip(pages.texts, drawn, strict=True)
+        pages.set(SAMPLED, [text[:CHARACTERS] if is_drawn else "" for text, is_drawn in pairs])
         pages.drop(np.where(drawn | _has_score(pages), "", "not_sampled"))
 
     def stream(self, batches: Iterator[Batch], chunk: Chunk) -> Iterator[Batch]:
@@ -92,11 +88,6 @@ class Sample(Stage):
 
     def fingerprint(self, entry: Entry) -> str:
         return f"sample {self.share}"
-
-
-def _lots(page_hash: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """A number from 0 to 1 for each page, which looks random and is the same in every run."""
-    return (page_hash + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) / 2.0**64
 
 
 def _has_score(pages: Pages) -> np.ndarray:

@@ -72,7 +72,6 @@ class Score(StoringStage):
     ) -> None:
         self.models, self.compute, self.scored_only = models, compute, scored_only
         self.columns = {column.name: column.type for column in models.schema}
-        self._output = sources[0][0]
         # By source, and then by model.
         self.saved = [
             [SavedScores(output, one.fingerprint, settings) for one in models.classifiers]
@@ -117,7 +116,6 @@ class Score(StoringStage):
             yield batch
 
     def _save(self, chunk: Chunk, scores: list[Scores], work: Work) -> None:
-        self._output.check_claim()
         for saved, one in zip(self.saved[0], scores, strict=True):
             saved.save(chunk.task.entry.key, chunk.start, replace(one, work=work))
 

@@ -22,7 +22,6 @@ from edusieve.transforms.state.entries import Entry, Quota
 MAX_GROUPS = 1000
 BELOW_TOP = "below_top"
 _MEMORY = "1GB"  # Beyond it, DuckDB sorts on disk.
-_SCATTER = np.uint64(0x9E3779B97F4A7C15)
 _RANKS = {"grp": pa.string(), "rank": pa.float64(), "tie": pa.uint64(), "weight": pa.int64()}
 GROUP, RANK, TIE, WEIGHT = (INTERNAL + name for name in _RANKS)
 
@@ -41,7 +40,7 @@ class Top(Stage):
     reads_text = False
 
     def __call__(self, pages: Pages) -> None:
-        table, batch = pages.select(self.reads), pages.batch
+        table = pages.select(self.reads)
         rank = self.by(table).to_numpy()
         unranked = np.isnan(rank)
         weight = self.tokens(table).to_numpy() if self.tokens else np.ones(len(pages))
@@ -51,9 +50,7 @@ class Top(Stage):
         # A whole number names one group, also where a file stores it as a decimal.
         pages.set(GROUP, pc.replace_substring_regex(group, r"^(-?\d+)\.0$", r"\1").to_pylist())
         pages.set(RANK, pa.array(np.nan_to_num(rank), mask=unranked))
-        # Equal ranks fall in an order that looks random, and is the same in every run.
-        rows = (batch.start + pages.rows).astype(np.uint64)
-        pages.set(TIE, batch.page_hash[pages.rows] + rows * _SCATTER)
+        pages.set(TIE, pages.lots)
         pages.set(WEIGHT, np.where(unranked, 0, weight).astype(np.int64))
         pages.drop(np.where(unranked, BELOW_TOP, ""))
 

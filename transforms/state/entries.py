@@ -117,12 +117,11 @@ class Entry:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Self:
-        sketch = Sketch(**row["sketch"]) if row.get("sketch") else None
         typed: dict[str, Any] = {
             "file": InputFile(**row["file"]),
-            "status": Status(row.get("status", "taken")),
+            "status": Status(row.get("status", Status.TAKEN)),
+            "sketch": Sketch(**row["sketch"]) if row.get("sketch") else None,
         }
-        typed["sketch"] = sketch
         return cls(**row | typed)
 
 

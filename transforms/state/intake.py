@@ -12,7 +12,8 @@ from edusieve.transforms.state.ledger import Ledger
 
 def enter_files(ledger: Ledger, files: Sequence[InputFile], room: int | None) -> None:
     """Mark these files as listed, as far as `room` pages reach, and no others."""
-    versions, _ = defaultdict(list), ledger.receipts  # These may tell more of some files.
+    _ = ledger.receipts  # Reading them may tell more of some files.
+    versions = defaultdict(list)
     for entry in ledger.having(*LIVE):
         versions[entry.file.version].append(ledger.update(entry, listed=False, error=None))
     ledger.notes |= {"beyond_limit": 0, "work": {}}
@@ -69,6 +70,5 @@ def reopen(ledger: Ledger, *, to_write: bool) -> None:
             ledger.update(entry, status=Status.TAKEN)
     for entry in ledger.having(Status.TAKEN, Status.ACCEPTED) if to_write else []:
         if entry.listed and not ledger.finished(entry):
-            ledger.update(
-                entry, done={}
-            )  # Its saved chunks are checked, and only lost ones redone.
+            # Its saved chunks are checked, and only lost ones are done again.
+            ledger.update(entry, done={})

@@ -29,7 +29,18 @@ LEDGER = "_state/ledger.json"
 
 
 class Ledger:
-    """Every input file that an output has met. Its size follows the files, never the pages."""
+    """Every input file that an output has met. Its size follows the files, never the pages.
+
+    Its `notes` hold what concerns all files together:
+    - of this run: `work` done, files `left_out` or `beyond_limit`, the `folders` of shards, and
+      which share it has as a `part`
+    - of a top share: each group's cut in `top`, and which files that was `cut_among`
+    - of duplicates: which files were `matched`, `matched_with` which block lists, and the
+      `duplicates` that the report shows
+    - the rounds of the prefilter's `sample`, and the `thinned_shards` that a takedown has reached
+    - of other outputs: those `upstream` that are unfinished, the entries that they have `thinned`,
+      and the files that a lender holds `together`
+    """
 
     def __init__(self, output: Output, most_read: int | None = None) -> None:
         """A quick look may read only `most_read` new receipts, and count the others as `unread`."""
@@ -49,10 +60,9 @@ class Ledger:
         self._known = {
             key: Receipt.from_json(one) for key, one in saved.get("receipts", {}).items()
         }
-        self.notes: dict[str, Any] = saved["notes"]  # what concerns all files
+        self.notes: dict[str, Any] = saved["notes"]
 
     def save(self) -> None:
-        self.output.check_claim()
         for entry_id, record in (self._upgraded or {}).items():
             self.output.write_json(receipt_name(entry_id), record)
         # In this order, a kill leaves a file unfinished, and never a shard that nobody owns.

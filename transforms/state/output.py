@@ -1,6 +1,7 @@
 """An output folder: which settings it holds, and which run may write to it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from edusieve.models.errors import EdusieveError
@@ -30,19 +31,28 @@ class Output(Folder):
 
     def claim(self, record: Record) -> None:
         """Become the one run that may write. Stores have no locks, so the newest run wins."""
-        self.write_json(CLAIM, {"format_version": FORMAT, "run": self.run, **record}, indent=2)
+        record = {"format_version": FORMAT, "run": self.run, **record}
+        Folder(self.url).write_json(CLAIM, record, indent=2)
         for name in self.sizes(THIS_RUN):
             self.remove(name)
 
+    def commit(self, finished: Path, name: str) -> None:
+        self.check_claim()
+        super().commit(finished, name)
+
+    def remove(self, name: str) -> None:
+        self.check_claim()
+        super().remove(name)
+
     def check_claim(self) -> None:
-        """Called before each write, so that an older run stops once it is replaced."""
-        record = self.record()
-        if record is None:
+        """No file is written or removed without this, so an older run stops once it is replaced."""
+        start = self.read(CLAIM, most=100)  # The rest may name thousands of inputs.
+        if start is None:
             raise EdusieveError(
                 f"This worker cannot see {self.url}. "
                 "Use a URL for --output, or a folder that every worker mounts."
             )
-        if record["run"] != self.run:
+        if f'"run": "{self.run}"'.encode() not in start:
             raise EdusieveError(
                 f"A newer run took over {self.url}, so this one stopped. Its work is kept: "
                 "once that run ends, run this command again if it has other inputs."

@@ -2,16 +2,18 @@
 
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from edusieve.models.keep import Keep
 from edusieve.transforms.inputs import formats, schemas
 from edusieve.transforms.inputs.aside import Aside
 from edusieve.transforms.inputs.formats import InputError, InputFile
 from edusieve.transforms.inputs.pages import page_hashes, text_hashes
-from edusieve.transforms.inputs.storage import Folder, digest
+from edusieve.transforms.inputs.storage import CLAIM, Folder, digest
 from edusieve.transforms.state.chunks import ChunkFiles, SavedChunks
 from edusieve.transforms.state.entries import PROCESSED, Entry, Sketch, Status, pack
 from edusieve.transforms.state.receipts import Shard, clashes, receipt_name, schema_key
@@ -41,9 +43,14 @@ def read_ledger(output: Folder) -> tuple[Json, Json | None]:
     if isinstance(old, list):
         rows = [_entry_of_format_1(row, receipts[row["id"]]) for row in rows]
     columns = schemas.union(row["columns"] for row in rows if row["status"] == Status.ACCEPTED)
+    settings = output.read_json(CLAIM)["settings"]
     upgraded = {}
     for row in rows:
-        receipt, quota, revision = receipts[row["id"]], row["quota"], row.pop("revision", 0)
+        receipt = receipts[row["id"]]
+        # A receipt of format 2 names the cut that it was written by.
+        cut = "" if row["quota"] is None else digest(row["quota"])
+        if revision := row.pop("revision", 0):
+            cut = digest(row["quota"], revision)
         row["done"] = {PROCESSED: "by an older release"} if row.pop("scored", False) else {}
         row["kept_only"], row["shard_verdicts"] = row.pop("by_shards", False), row.pop("standing")
         row.pop("todo", None)
@@ -51,7 +58,8 @@ def read_ledger(output: Folder) -> tuple[Json, Json | None]:
             sketch["packed"] = pack(np.array(sketch.pop("smallest"), np.uint64))
         # A killed run may have upgraded some receipts already.
         if receipt and "made_from" not in receipt and row["status"] == Status.ACCEPTED:
-            cut = digest(quota, revision) if revision else "" if quota is None else digest(quota)
+            if "ranges" not in receipt["summary"]:
+                _receipt_of_format_1(receipt, settings)
             row["with_score"] = receipt["with_score"]
             upgraded[row["id"]] = _receipt(receipt, Entry.from_json(dict(row)), cut, columns)
     return {"entries": rows, "notes": {} if isinstance(old, list) else old["notes"]}, upgraded
@@ -70,24 +78,35 @@ def _entry_of_format_1(row: Json, receipt: Json | None) -> Json:
     return entry | {"status": Status.ACCEPTED, "columns": receipt["columns"]} if receipt else entry
 
 
+def _receipt_of_format_1(receipt: Json, settings: Json) -> None:
+    """It counted less, under other names, and left it to the rule which pages were kept."""
+    keep = Keep.of(settings["threshold"], settings["min_score"])
+    summary = receipt["summary"]
+    counts = {_GROUPS.get(group, group): one for group, one in summary["counts"].items()}
+    counts = {setup_name(g) if g.startswith("hardware:") else g: n for g, n in counts.items()}
+    bins = counts.get("bins:score", {}).items()
+    kept = {key: n for key, n in bins if keep(np.array((int(key) + 0.5) / 10))}
+    counts.setdefault("bins_kept:score", kept)
+    summary |= {"counts": counts | {"files": {"coarse": 1}}, "ranges": {}}
+    for excerpt in chain.from_iterable(summary["excerpts"].values()):
+        if len(excerpt) == 4:  # Its rank, score, source and text.
+            excerpt.append(bool(keep(excerpt[1])))
+    if any(_ASIDE.name(name) != name for name in schemas.decode(receipt["columns"]).names):
+        receipt["schema"] = ""  # Its shards have a column that must now be renamed.
+
+
 def _receipt(old: Json, entry: Entry, cut: str, columns: pa.Schema) -> Json:
     current = (old["stamp"], old["rows"], old.get("cut", "")) == (entry.file.stamp, entry.rows, cut)
-    schema, statistics = old["schema"], old["summary"]
-    if "ranges" not in statistics:  # Format 1 counted less, and under other names.
-        counts = {_GROUPS.get(group, group): one for group, one in statistics["counts"].items()}
-        counts = {setup_name(g) if g.startswith("hardware:") else g: n for g, n in counts.items()}
-        statistics |= {"counts": counts | {"files": {"coarse": 1}}, "ranges": {}}
-        if any(_ASIDE.name(name) != name for name in schemas.decode(old["columns"]).names):
-            schema = ""  # Its shards have a column that must now be renamed.
+    has_all_columns = old["schema"] == schema_key(columns)
     return {
         "made_from": entry.shards_made_from if current else "",
         "rows": old["rows"],
         "shards": old["shards"],
-        "schema": schema,
-        "clashes": clashes(columns, old["columns"]) if schema == schema_key(columns) else "",
+        "schema": old["schema"],
+        "clashes": clashes(columns, old["columns"]) if has_all_columns else "",
         "verdicts": old.get("verdicts", ""),
         "damaged": old.get("damaged", False),
-        "statistics": statistics,
+        "statistics": old["summary"],
     }
 
 

@@ -20,7 +20,7 @@ from google.cloud import dataflow_v1beta3 as api
 from edusieve.models.classifiers import loading
 from edusieve.pipelines import curate
 from edusieve.pipelines.runners.runner import choose_runner
-from edusieve.pipelines.running import launch
+from edusieve.transforms.engine import graph
 from edusieve.transforms.stages.score import Score
 from tests import stores
 from tests.support import fineweb, save
@@ -45,11 +45,11 @@ def bucket(tmp_path_factory):
 @pytest.fixture
 def jobs(monkeypatch, bucket):
     """The jobs that Beam built."""
-    built, run, ours, build = [], DataflowRunner.run_pipeline, [], launch.build
+    built, run, ours, build = [], DataflowRunner.run_pipeline, [], graph.build
 
-    def build_and_keep(graph, job):
-        ours[:] = [job] if isinstance(graph.runner, DataflowRunner) else []
-        build(graph, job)
+    def build_and_keep(pipeline, phases):
+        ours[:] = [phases[0].job] if isinstance(pipeline.runner, DataflowRunner) else []
+        build(pipeline, phases)
 
     def run_and_keep(runner, *args):
         result = run(runner, *args)
@@ -57,7 +57,7 @@ def jobs(monkeypatch, bucket):
         built.append(runner.job)
         return result
 
-    monkeypatch.setattr(launch, "build", build_and_keep)
+    monkeypatch.setattr(graph, "build", build_and_keep)
     monkeypatch.setattr(DataflowRunner, "run_pipeline", run_and_keep)
     # The one door to Google's API. It speaks gRPC, which the socket guard does not see.
     monkeypatch.delattr(apiclient, "DataflowApplicationClient")

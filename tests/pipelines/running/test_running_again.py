@@ -191,7 +191,7 @@ def test_a_run_that_settles_while_another_lists_makes_that_one_stop(done, monkey
         ledger = done.output / "_state/ledger.json"
         ledger.write_text(ledger.read_text() + " ")
 
-    monkeypatch.setattr("edusieve.pipelines.running.launch._check_columns", settle_meanwhile)
+    monkeypatch.setattr("edusieve.pipelines.running.launch.check_columns", settle_meanwhile)
     assert done.run(ALL) == 2
     assert "Another run" in capsys.readouterr().err
 
