@@ -33,6 +33,9 @@ def measure(folder: str, model: str) -> tuple[float, float, float]:
     class Free:
         backend = SimpleNamespace(name="free")
 
+        def add(self, model: object) -> None:
+            pass
+
         def __call__(self, pages: list[list[int]]) -> torch.Tensor:
             return torch.tensor([3.0 if sum(page) % 12 == 0 else 1.0 for page in pages])
 

@@ -33,7 +33,8 @@ def outputs(
 ) -> np.ndarray:
     """An embedding or a score for each text. Only texts that the cache lacks reach the model."""
     keys = [text_key(text) for text in texts]
-    results, missing = np.empty(0, np.float32), np.ones(len(keys), bool)
+    results = np.empty(0, np.float32)
+    missing = np.ones(len(keys), bool)
 
     def fill(row: int, value: Any) -> None:
         nonlocal results
@@ -73,9 +74,8 @@ class Cache:
     """One model's SQLite file. It only saves time, so after a fault the run goes on without it."""
 
     def __init__(self, model: Encoder | Classifier, hardware: Hardware) -> None:
-        self._table, ending = (
-            ("embeddings", "") if isinstance(model, Encoder) else ("scores", ".v1")
-        )
+        self._table = "embeddings" if isinstance(model, Encoder) else "scores"
+        ending = "" if isinstance(model, Encoder) else ".v1"
         name = f"{model.fingerprint}-{hardware.precision}{ending}.sqlite"
         self._path = cache_folder() / self._table / name
         self._db = sqlite3.connect(":memory:")  # Stands in if the file cannot be opened.

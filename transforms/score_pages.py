@@ -20,27 +20,14 @@ class ScorePages(beam.PTransform):
         *,
         name: str | None = None,
         text_column: str = "text",
-        device: str = "auto",
-        precision: str = "auto",
-        max_tokens: int | None = None,
-        windows: str | None = None,
-        template: str | None = None,
-        probs: str | None = None,
         batch_size: int = 256,
+        **settings: Any,
     ) -> None:
+        """`settings` are the other arguments of `Classifier`, such as `device`."""
         super().__init__(f"ScorePages({name})" if name else None)
         if type(batch_size) is not int or batch_size < 1:
             raise EdusieveError(f"batch_size must be 1 or more, not {batch_size!r}.")
-        self._classify = Classifier(
-            model,
-            name=name,
-            device=device,
-            precision=precision,
-            max_tokens=max_tokens,
-            windows=windows,
-            template=template,
-            probs=probs,
-        )
+        self._classify = Classifier(model, name=name, **settings)
         self._text_column, self._batch_size = text_column, batch_size
 
     def expand(self, pages: beam.PCollection) -> beam.PCollection:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from edusieve.models.classifiers import loading
+from edusieve.models.classifiers.interface import as_text
 from edusieve.models.classifiers.source import PUBLISHED
 from edusieve.models.errors import EdusieveError
 from edusieve.models.inference.compute import Compute
@@ -53,18 +54,18 @@ class Classifier:
                 f"A classifier takes a list of texts, not a {type(texts).__name__}. "
                 'Pass [text], or the column that holds them: in `map`, input_columns="text".'
             )
-        pages = [{"text": _page(text)} for text in texts]
+        pages: list[dict[str, Any]] = [{"text": _page(text)} for text in texts]
         rows = [row for row, page in enumerate(pages) if page["text"].strip()]
         if sorted(others) != self.reads:
             given = ", ".join(["texts", *(f"{name}=..." for name in self.reads)])
             template = self._classifier.template
             raise EdusieveError(f"The model's template is {template!r}, so call it with ({given}).")
         for name, column in others.items():
-            values = [] if isinstance(column, str) else list(column)
-            if len(values) != len(pages) or any(_is_null(values[row]) for row in rows):
+            values = [] if isinstance(column, str) else [*map(as_text, column)]
+            if len(values) != len(pages) or any(values[row] is None for row in rows):
                 raise EdusieveError(f"The model's template needs a {name} for each text.")
             for row in rows:
-                pages[row][name] = _page(str(values[row]))
+                pages[row][name] = values[row]
         scores = self._classifier.blank(len(pages))
         if rows:
             compute = replace(self._compute, pages=len(rows))
@@ -75,13 +76,6 @@ class Classifier:
 
 
 def _page(text: object) -> str:
-    if isinstance(text, str):
-        # JSON can carry half a surrogate pair, which no tokenizer takes.
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if _is_null(text):
-        return ""
-    raise EdusieveError(f"A text must be a str or None, not {type(text).__name__}.")
-
-
-def _is_null(value: object) -> bool:
-    return value is None or (isinstance(value, float) and np.isnan(value))  # NaN is pandas's.
+    if not isinstance(text, str) and as_text(text) is not None:
+        raise EdusieveError(f"A text must be a str or None, not {type(text).__name__}.")
+    return as_text(text) or ""

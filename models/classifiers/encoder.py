@@ -3,6 +3,7 @@
 import copy
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from edusieve.models.classifiers import files
 from edusieve.models.classifiers.source import SMALL, ModelRef, load_pretrained, small_model
 from edusieve.models.errors import EdusieveError
+from edusieve.models.inference.compute import Pair
 from edusieve.models.urls import filesystem
 
 KINDS = ("bert", "mpnet", "roberta", "xlm-roberta", "modernbert")
@@ -32,7 +34,7 @@ class Encoder:
     def fingerprint(self) -> str:
         return f"{self.ref.fingerprint}-{self.pooling}-{self.max_tokens}"
 
-    def load(self) -> tuple[Any, Any]:
+    def load(self) -> Pair:
         """A (model, tokenizer) that a `Scorer` gets the embeddings from, cut at `max_tokens`."""
         model, tokenizer = load_encoder(self.ref)
         tokenizer.model_max_length = min(self.max_tokens, tokenizer.model_max_length)
@@ -42,10 +44,12 @@ class Encoder:
 
 def own_pooling(ref: ModelRef) -> Pooling:
     """As Sentence Transformers noted it. An encoder made for its first token has a poor mean."""
-    folder = ref.name
+    folder: str | Path = ref.name
     if ref.revision:
-        hint, wanted = ", or pass --pooling", ("config.json", _POOLING_FILE)
-        folder = str(files.from_hub(ref.name, ref.revision, "--encoder", hint, wanted)[0])
+        wanted = ("config.json", _POOLING_FILE)
+        folder, _ = files.from_hub(
+            ref.name, ref.revision, "--encoder", ", or pass --pooling", wanted
+        )
     fs, path = filesystem(f"{folder}/{_POOLING_FILE}")
     try:
         noted = json.loads(fs.cat_file(path))
@@ -57,7 +61,7 @@ def own_pooling(ref: ModelRef) -> Pooling:
     return "first" if is_first else "mean"
 
 
-def load_encoder(ref: ModelRef) -> tuple[Any, Any]:
+def load_encoder(ref: ModelRef) -> Pair:
     """A fresh fp32 (model, tokenizer) with no head. Its pooler is random if the files hold none."""
     if ref.name == SMALL:
         raise EdusieveError(f"{SMALL} is a classifier. Its encoder is {small_model()[1].name}.")

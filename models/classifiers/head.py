@@ -12,6 +12,7 @@ import torch
 
 from edusieve.models.classifiers.encoder import Encoder
 from edusieve.models.classifiers.source import HEAD_FORMAT
+from edusieve.models.inference.compute import Pair
 from edusieve.models.keep import CUT
 
 # tanh(x) is x for small x: at this scale a score of 5 is off by 3e-6, and one of 15 by 7e-5.
@@ -60,20 +61,21 @@ def untrained_head(encoder: Encoder, seed: int) -> Head:
     return Head(inner, inner_bias, outer.numpy(), 0.0)
 
 
-def linear_classifier(encoder: Encoder, weight: np.ndarray, bias: float) -> tuple[Any, Any]:
+def linear_classifier(encoder: Encoder, weight: np.ndarray, bias: float) -> Pair:
     """A (model, tokenizer) whose score is `embedding @ weight + bias`."""
     return classifier(encoder, Head.linear(weight, bias))
 
 
-def classifier(encoder: Encoder, head: Head, typical: np.ndarray | None = None) -> tuple[Any, Any]:
+def classifier(encoder: Encoder, head: Head, typical: np.ndarray | None = None) -> Pair:
     """A (model, tokenizer) whose score is `head(embedding)`. `typical` are some embeddings."""
     from transformers import AutoModelForSequenceClassification
 
     base, tokenizer = encoder.load()
-    config, kind = copy.deepcopy(base.config), base.config.model_type
-    config.num_labels, config.problem_type = 1, "regression"
+    kind = base.config.model_type
+    config = copy.deepcopy(base.config)
+    config.update({"num_labels": 1, "problem_type": "regression"})
     if kind == "modernbert":
-        config.classifier_activation, config.classifier_bias = "tanh", True
+        config.update({"classifier_activation": "tanh", "classifier_bias": True})
     with torch.device("meta"):  # Every weight is replaced below, so none is worth initialising.
         model = AutoModelForSequenceClassification.from_config(config)
     setattr(model, model.base_model_prefix, base)
@@ -106,8 +108,10 @@ def _through_layer_norm(head: Head, typical: np.ndarray | None) -> Head:
     """
     units, width = head.inner.shape
     signs = np.resize([1.0, -1.0], width)
-    inner, inner_bias, outer = np.zeros((width, width)), np.full(width, _SATURATED), np.zeros(width)
-    inner[:units], inner_bias[:units], outer[:units] = head.inner, head.inner_bias, head.outer
+    spare = width - units
+    inner = np.vstack([head.inner, np.zeros((spare, width))])
+    inner_bias = np.append(head.inner_bias, np.full(spare, _SATURATED))
+    outer = np.append(head.outer, np.zeros(spare))
     # Once turned, two spare units add the bias between them, and bring the weights' sum to zero.
     outer[-2:] = (head.bias - CUT - signs[-2:] * (outer @ signs)) / 2
     inner, inner_bias, outer = inner * signs[:, None], inner_bias * signs, outer * signs

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from string import Formatter
 from typing import Any, ClassVar, Protocol, Self
@@ -11,16 +11,54 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.models.classifiers.source import ModelRef
-from edusieve.models.inference.compute import Compute, Setup
+from edusieve.models.errors import EdusieveError
+from edusieve.models.inference.compute import Compute, Observer, Setup
 from edusieve.models.keep import int_score
 
-# Told the tokens and the seconds of each batch.
-Observer = Callable[[int, float], None]
 # A text, or for templates, a `text` with other columns.
 Page = str | Mapping[str, Any]
 
 TEXT_ALONE = "{text}"
 TOP_LABELS = 5
+FEWEST_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Request:
+    """A model's name and settings as the user gave them. None leaves one at the model's default."""
+
+    name: str
+    max_tokens: int | None = None
+    windows: str | None = None
+    template: str | None = None
+    probs: str | None = None
+
+    def __post_init__(self) -> None:
+        tokens = self.max_tokens
+        if tokens is not None and (type(tokens) is not int or tokens < FEWEST_TOKENS):
+            raise EdusieveError(
+                f"max_tokens must be a whole number of {FEWEST_TOKENS} or more, not {tokens!r}."
+            )
+        if self.windows not in (None, "start", "ends", "finepdfs"):
+            raise EdusieveError(f"windows must be start, ends or finepdfs, not {self.windows!r}.")
+        if self.probs not in (None, "all", "top"):
+            raise EdusieveError(f"probs must be all or top, not {self.probs!r}.")
+        if self.template is not None and not _is_template(self.template):
+            raise EdusieveError(
+                "A template must hold {text}, and may name other columns, as in "
+                '"{url}\\n\\n{text}". '
+                f"Write a brace of its own twice. It cannot be {self.template!r}."
+            )
+
+
+def _is_template(template: str) -> bool:
+    """Only plain names: Python's own syntax would also reach a value's attributes."""
+    try:
+        fields = [field for _, *field in Formatter().parse(template) if field[0] is not None]
+    except (TypeError, ValueError):
+        return False
+    plain = all(str(name).isidentifier() and not any(rest) for name, *rest in fields)
+    return plain and any(name == "text" for name, *_ in fields)
 
 
 class Running(Protocol):
@@ -101,6 +139,19 @@ class Classifier(ABC):
         return {prefix + column: values for column, values in columns.items()}
 
 
+def as_text(value: object) -> str | None:
+    """A column's value as a template gets it, or None if it is missing."""
+    if isinstance(value, pa.Scalar):
+        value = value.as_py()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, str):
+        # JSON can carry half a surrogate pair, which no tokenizer takes.
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    # NumPy, pandas and decimals each have missing values of their own types.
+    return None if str(value) in ("None", "nan", "NaN", "<NA>", "NaT") else str(value)
+
+
 def _score_columns(scores: np.ndarray) -> dict[str, pa.Array]:
     missing = np.isnan(scores)
     return {
@@ -122,7 +173,9 @@ def _label_columns(probs: np.ndarray, labels: tuple[str, ...]) -> dict[str, pa.A
 def _top_columns(scores: np.ndarray, labels: tuple[str, ...]) -> dict[str, pa.Array]:
     probs, indices = np.hsplit(scores, 2)
     indices = np.nan_to_num(indices).astype(np.int32)
-    names, missing, possible = pa.array(labels, pa.string()), np.isnan(probs[:, 0]), probs > 0
+    names = pa.array(labels, pa.string())
+    missing = np.isnan(probs[:, 0])
+    possible = probs > 0
     fields = [names.take(indices[possible]), pa.array(probs[possible], pa.float64())]
     entries = pa.StructArray.from_arrays(fields, ["label", "prob"])
     offsets = np.append(0, possible.sum(axis=1).cumsum()).astype(np.int32)

@@ -54,7 +54,8 @@ def read(name: str, folder: Path) -> Layout:
             return _nvidia(name, config, stated)
         maker = None
         if config.get("model_type") in ("new", "gte") and "rope_parameters" not in config:
-            config, maker = _alibaba(name, config), "alibaba"
+            config = _alibaba(name, config)
+            maker = "alibaba"
         layout = Layout(config, _labels(config), int(min(stated, token_limit(config))), maker)
     except (ValueError, TypeError, KeyError, OverflowError, AttributeError) as error:
         raise EdusieveError(

@@ -8,75 +8,43 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from string import Formatter
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from edusieve.models.classifiers.fasttext.model import FastText
-from edusieve.models.classifiers.interface import Classifier, Observer, Page, Running
+from edusieve.models.classifiers.fasttext import FastText
+from edusieve.models.classifiers.interface import Classifier, Page, Request, Running
 from edusieve.models.classifiers.origin import sieve_facts
 from edusieve.models.classifiers.source import SMALL_HEAD, fetch
 from edusieve.models.classifiers.transformer import Transformer
 from edusieve.models.errors import EdusieveError
-from edusieve.models.inference.compute import Compute, Setup
+from edusieve.models.inference.compute import Compute, Observer, Setup
 
 log = logging.getLogger(__name__)
 
-FEWEST_TOKENS = 8
 MANY_LABELS = 1900  # With so many, a field for each comes near the limit on an input's fields.
 
-
-class _Place(NamedTuple):
-    running: Running
-    columns: int | slice  # where a classifier's outputs stand among those of `running`
-
+# What runs a classifier, and where its outputs stand among all that this gives.
+_Place = tuple[Running, int | slice]
 
 _lock = threading.Lock()
 _loaded: dict[tuple[Classifier, Compute], _Place] = {}
 
 
-def pin(
-    name: str,
-    *,
-    max_tokens: int | None = None,
-    windows: str | None = None,
-    template: str | None = None,
-    probs: str | None = None,
-) -> Classifier:
+def pin(name: str, **settings: Any) -> Classifier:
     """Fetch a model and check its settings, without loading it."""
-    if max_tokens is not None and (type(max_tokens) is not int or max_tokens < FEWEST_TOKENS):
-        raise EdusieveError(
-            f"max_tokens must be a whole number of {FEWEST_TOKENS} or more, not {max_tokens!r}."
-        )
-    if windows not in (None, "start", "ends", "finepdfs"):
-        raise EdusieveError(f"windows must be start, ends or finepdfs, not {windows!r}.")
-    if template is not None and not _is_template(template):
-        raise EdusieveError(
-            'A template must hold {text}, and may name other columns, as in "{url}\\n\\n{text}". '
-            f"Write a brace of its own twice. It cannot be {template!r}."
-        )
+    asked = Request(name, **settings)
     ref, path = fetch(name)
     kind = Transformer if path.is_dir() or path == SMALL_HEAD else FastText
-    classifier = kind.pin(ref, path, max_tokens, windows, template)
+    classifier = kind.pin(asked, ref, path)
     # Labels become fields of a struct, which SQL tells apart without regard to case.
     for label, count in Counter(label.lower() for label in classifier.labels).items():
         if count > 1 or not label:
             raise EdusieveError(f"{name} needs a distinct name for each label. Rename {label!r}.")
-    if probs not in (None, "all", "top") or (probs == "top" and not classifier.labels):
-        raise EdusieveError(f"probs must be all or, for a model with labels, top. Not {probs!r}.")
-    probs = probs or ("top" if len(classifier.labels) >= MANY_LABELS else "all")
+    if asked.probs == "top" and not classifier.labels:
+        raise EdusieveError(f"{name} gives a score, not labels. Omit probs.")
+    probs = asked.probs or ("top" if len(classifier.labels) >= MANY_LABELS else "all")
     return replace(classifier, probs=probs, sieve=sieve_facts(name, path))
-
-
-def _is_template(template: str) -> bool:
-    """Only plain names: Python's own syntax would also reach a value's attributes."""
-    try:
-        fields = [field for _, *field in Formatter().parse(template) if field[0] is not None]
-    except (TypeError, ValueError):
-        return False
-    plain = all(str(name).isidentifier() and not any(rest) for name, *rest in fields)
-    return plain and any(name == "text" for name, *_ in fields)
 
 
 def score(
@@ -88,36 +56,26 @@ def score(
     """An array for each classifier, for one group of `texts` after another."""
     places = _places(classifiers, compute)
     # The classifiers of one pass have the same template.
-    passes = {place.running: one for place, one in zip(places, classifiers, strict=True)}
+    passes = {running: one for (running, _), one in zip(places, classifiers, strict=True)}
     copies = itertools.tee(texts, len(passes)) if len(passes) != 1 else [texts]
-    streams = [
+    first, *others = (
         running.stream(map(one.fill, copy), observe)
         for (running, one), copy in zip(passes.items(), copies, strict=True)
-    ]
-    for tables in _in_step(streams):
+    )
+    # The other passes follow the first row by row, whatever the sizes of their own groups.
+    following = [itertools.chain.from_iterable(stream) for stream in others]
+    for group in first:
+        tables = [group, *(np.array([next(rows) for _ in group]) for rows in following)]
         outputs = dict(zip(passes, tables, strict=True))
-        pairs = zip(classifiers, places, strict=True)
-        yield [one.condense(outputs[running][:, columns]) for one, (running, columns) in pairs]
+        yield [
+            one.condense(outputs[running].reshape(len(group), -1)[:, columns])
+            for one, (running, columns) in zip(classifiers, places, strict=True)
+        ]
 
 
 def setups(classifiers: tuple[Classifier, ...], compute: Compute) -> list[Setup]:
     """Load the classifiers, and say what runs each. Only those loaded together share a pass."""
-    return [place.running.setup for place in _places(classifiers, compute)]
-
-
-def _in_step(streams: list[Iterator[np.ndarray]]) -> Iterator[list[np.ndarray]]:
-    """Tables of the same pages from each stream, whatever the sizes of the streams' own groups."""
-    waiting: list[np.ndarray] = [np.empty(0) for _ in streams]
-    while streams:
-        for number, stream in enumerate(streams):
-            if not len(waiting[number]):
-                group = next(stream, None)
-                if group is None:
-                    return
-                waiting[number] = group.reshape(len(group), -1)
-        pages = min(map(len, waiting))
-        yield [table[:pages] for table in waiting]
-        waiting = [table[pages:] for table in waiting]
+    return [running.setup for running, _ in _places(classifiers, compute)]
 
 
 def _places(classifiers: tuple[Classifier, ...], compute: Compute) -> list[_Place]:
@@ -138,7 +96,7 @@ def _load(classifiers: list[Classifier], compute: Compute) -> None:
             for member in members:
                 stop = start + (len(member.labels) or 1)
                 columns = slice(start, stop) if member.labels else start
-                _loaded[member, compute] = _Place(running, columns)
+                _loaded[member, compute] = running, columns
                 start = stop
             names = " and ".join(member.ref.name for member in members)
             shared = ", sharing one pass" if members[1:] else ""

@@ -20,8 +20,7 @@ from edusieve.models.errors import EdusieveError, first_line
 from edusieve.models.inference import hardware
 from edusieve.models.inference.architectures import describe
 from edusieve.models.inference.backends.linear import saturates
-from edusieve.models.inference.compute import Compute
-from edusieve.models.inference.scorer import Loader
+from edusieve.models.inference.compute import Compute, Loader, Pair
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,8 @@ class _Int8Model:
     def __init__(self, classifier: Classifier, load: Loader, int8: hardware.Hardware) -> None:
         self._classifier, self._load, self._hardware = classifier, load, int8
         self._name = classifier.ref.name
-        kind = "paired" if saturates() else "bf16" if int8.native_bf16 else "fp32"
+        attention = "bf16" if int8.native_bf16 else "fp32"
+        kind = "paired" if saturates() else attention
         name = f"{classifier.fingerprint}-{kind}.v{_VERSION}.safetensors"
         self._path = cache_folder() / "int8" / name
 
@@ -84,7 +84,7 @@ class _Int8Model:
             )
         return bool(error <= allowed)
 
-    def load(self) -> tuple[Any, Any]:
+    def load(self) -> Pair:
         model, tokenizer = self._load()
         if not _suits(model):
             raise EdusieveError(

@@ -18,6 +18,7 @@ PUBLISHED_ENCODER = "Snowflake/snowflake-arctic-embed-m"
 SMALL = "edu-small"
 SMALL_HEAD = Path(__file__).with_name("edu-small.safetensors")
 HEAD_FORMAT = 1
+_NVIDIA_NAMES = {r"^model\.": "deberta.", r"^fc\.": "classifier."}
 _HINTS = {
     PUBLISHED: f", or --model {SMALL} for the small one that ships",
     PUBLISHED_ENCODER: ", such as intfloat/e5-small-v2",
@@ -56,10 +57,11 @@ def fetch(name: str, option: str = "--model") -> tuple[ModelRef, Path]:
             log.warning("Using the %s that ships. For the folder here, write ./%s.", name, name)
         return small_model()[0], SMALL_HEAD
     name = name.removeprefix("file://")
+    path = Path(os.path.expanduser(name))
     revision = None
     if "://" in name:
         path = files.from_store(name, option)
-    elif (path := Path(os.path.expanduser(name))).is_dir():
+    elif path.is_dir():
         name = str(path.resolve())
     elif path.is_file():
         name = os.path.abspath(path)  # Not resolved: a link in the hub's cache leads to a hash.
@@ -78,15 +80,12 @@ def fetch(name: str, option: str = "--model") -> tuple[ModelRef, Path]:
             f"loaded: save the model again with save_pretrained, or pass another {option}. "
             "For fastText, name the .bin or .ftz file itself."
         )
-    return ModelRef(name, revision, _fingerprint(name, path)), path
-
-
-def _fingerprint(name: str, path: Path) -> str:
-    own = files.fingerprint(path)
-    if path.is_file() or (layout := layouts.read(name, path)).maker != "nvidia":
-        return own
-    with_base = json.dumps([own, layout.config], sort_keys=True)  # That config lies elsewhere.
-    return hashlib.sha256(with_base.encode()).hexdigest()[:32]
+    fingerprint = files.fingerprint(path)
+    if path.is_dir() and (layout := layouts.read(name, path)).maker == "nvidia":
+        # The config of its base model lies elsewhere.
+        with_base = json.dumps([fingerprint, layout.config], sort_keys=True)
+        fingerprint = hashlib.sha256(with_base.encode()).hexdigest()[:32]
+    return ModelRef(name, revision, fingerprint), path
 
 
 def _is_whole(path: Path) -> bool:
@@ -118,9 +117,6 @@ def load_pretrained(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]
     folder = pinned_path(ref)
     layout = layouts.read(ref.name, folder)
     safe = {"trust_remote_code": False, "local_files_only": True}
-    renames = (
-        {r"^model\.": "deberta.", r"^fc\.": "classifier."} if layout.maker == "nvidia" else None
-    )
     try:
         if layout.maker:
             config = transformers.AutoConfig.for_model(**layout.config)
@@ -133,7 +129,7 @@ def load_pretrained(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]
             use_safetensors=True,
             # A config may name an attention kernel on the hub, which is code too.
             attn_implementation=None,
-            key_mapping=renames,
+            key_mapping=_NVIDIA_NAMES if layout.maker == "nvidia" else None,
             output_loading_info=True,
             **safe,
         )
@@ -146,7 +142,8 @@ def load_pretrained(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]
     # With no vocabulary on disk, Transformers makes up one that holds only special tokens.
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise EdusieveError(f"{ref.name} has no tokenizer.json. Save its tokenizer beside it.")
-    tokenizer.model_max_length, missing = layout.token_limit, sorted(report["missing_keys"])
+    tokenizer.model_max_length = layout.token_limit
+    missing = sorted(report["missing_keys"])
     if layout.maker == "nvidia" and model.base_model is not model:
         model.pooler.dense = torch.nn.Identity()  # Their output layer reads the first token itself.
         missing = [key for key in missing if not key.startswith("pooler.")]
@@ -155,15 +152,12 @@ def load_pretrained(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]
 
 def pinned_path(ref: ModelRef) -> Path:
     """Where this worker has the very files that were pinned at launch."""
-    if ref.revision:
-        path, _ = files.from_hub(ref.name, ref.revision, "--model")
-    else:
-        path = files.from_store(ref.name, "--model") if "://" in ref.name else Path(ref.name)
-    if not path.exists():
+    if os.path.isabs(ref.name) and not os.path.exists(ref.name):
         raise EdusieveError(
             f"This worker cannot see the model {ref.name}. "
             "Mount it on every worker, or give --model a hub name or a URL."
         )
-    if _fingerprint(ref.name, path) != ref.fingerprint:
+    here, path = fetch(ref.pinned_name)
+    if here.fingerprint != ref.fingerprint:
         raise EdusieveError(f"The files of {ref.name} changed after launch. Start the run again.")
     return path

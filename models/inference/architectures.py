@@ -39,15 +39,16 @@ def describe(encoder: Any) -> Architecture | None:
 
 def take_head(model: Any) -> nn.Sequential:
     """What turns a page's state into logits, for a classifier whose encoder is described here."""
-    kind, encoder = model.config.model_type, model.base_model
+    kind = model.config.model_type
     if kind == "distilbert":
         return nn.Sequential(model.pre_classifier, nn.ReLU(), model.classifier)
     if kind == "modernbert":
         return nn.Sequential(model.head, model.classifier)
     if kind in ("roberta", "xlm-roberta"):
         return nn.Sequential(model.classifier.dense, nn.Tanh(), model.classifier.out_proj)
-    pooler, encoder.pooler = encoder.pooler, None
-    return nn.Sequential(pooler.dense, nn.Tanh(), model.classifier)
+    dense = model.base_model.pooler.dense
+    model.base_model.pooler = None
+    return nn.Sequential(dense, nn.Tanh(), model.classifier)
 
 
 def _bert(encoder: Any) -> Architecture | None:
@@ -109,7 +110,7 @@ def _gte(encoder: Any) -> Architecture | None:
 
 
 def _modernbert(encoder: Any) -> Architecture | None:
-    config, rotary, words = encoder.config, encoder.rotary_emb, encoder.embeddings.tok_embeddings
+    config, rotary = encoder.config, encoder.rotary_emb
     if not set(rotary.rope_type.values()) <= {"default", "linear"}:
         return None
     next_norms = [*(layer.attn_norm for layer in encoder.layers[1:]), encoder.final_norm]
@@ -126,9 +127,10 @@ def _modernbert(encoder: Any) -> Architecture | None:
         )
         for layer, next_norm in zip(encoder.layers, next_norms, strict=True)
     ]
-    places = words.weight.new_zeros(config.hidden_size).expand(config.max_position_embeddings, -1)
-    norm, mean = encoder.embeddings.norm, config.classifier_pooling == "mean"
-    return Architecture(words.weight, places, norm, layers, pre_norm=True, mean=mean)
+    words = encoder.embeddings.tok_embeddings.weight
+    places = words.new_zeros(config.hidden_size).expand(config.max_position_embeddings, -1)
+    mean = config.classifier_pooling == "mean"
+    return Architecture(words, places, encoder.embeddings.norm, layers, pre_norm=True, mean=mean)
 
 
 _DESCRIPTIONS = {

@@ -1,10 +1,16 @@
 """Where a model is asked to run, where it really did, and on how much. Nothing loads torch."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from edusieve.models.errors import EdusieveError
+
+Pair = tuple[Any, Any]  # a fresh fp32 Transformers model, and its tokenizer
+Loader = Callable[[], Pair]
+# Told the tokens and the seconds of each group of pages.
+Observer = Callable[[int, float], None]
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 # These number their positions from just after the padding id.

@@ -1,9 +1,14 @@
-"""Choose a device and a precision, and the batch shapes that suit them."""
+"""Choose a device, a precision and batch shapes, and set the process up to score on them."""
 
 import copy
+import ctypes
 import os
+import platform
 import re
+import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +20,10 @@ from edusieve.models.errors import EdusieveError
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _WITHOUT_BF16 = ("AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI")  # oneDNN's names
 _DEVICE_FILES = Path("/dev")
+_TRIM_SECONDS = 10.0
+_libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
+_trimmed = time.monotonic()
 
 
 @dataclass(frozen=True)
@@ -134,3 +143,37 @@ def _unusable(device: str) -> str | None:
             f"torch {torch.__version__} was built for {', '.join(torch.cuda.get_arch_list())}"
         )
     return None
+
+
+def tune(hardware: Hardware) -> None:
+    if hardware.device != "cpu":
+        # cuDNN's attention builds a plan for each shape, and pages come in every length.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    elif _libc:
+        # Otherwise glibc hands each layer's buffers back to the system, and faults them in again.
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _libc.mallopt(_M_TOP_PAD, 64 << 20)
+
+
+def trim_now_and_then() -> None:
+    """Batches all differ in size, so glibc reuses few freed blocks and keeps the rest."""
+    global _trimmed
+    if _libc and time.monotonic() - _trimmed >= _TRIM_SECONDS:
+        _trimmed = time.monotonic()
+        _libc.malloc_trim(0)
+
+
+def single_core_threads(count: int) -> ThreadPoolExecutor:
+    """Threads that each keep torch to one core, which beats sharing every operation."""
+    before = torch.get_num_threads()
+    started = threading.Barrier(count)
+
+    def confine(_: int) -> None:
+        torch.get_num_threads()  # Torch sets a thread up on first use, undoing earlier settings.
+        torch.set_num_threads(1)
+        started.wait()
+
+    pool = ThreadPoolExecutor(count, "scorer")
+    list(pool.map(confine, range(count)))
+    torch.set_num_threads(before)  # Otherwise the caller's later threads would get one core too.
+    return pool

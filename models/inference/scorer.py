@@ -10,42 +10,104 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from edusieve.models.errors import BadScoreError, EdusieveError
-from edusieve.models.inference.compute import Setup
-from edusieve.models.inference.hardware import Hardware
-from edusieve.models.inference.network import Network
-from edusieve.models.inference.process import single_core_threads, trim_now_and_then, tune
-from edusieve.models.inference.tokens import Pages
-from edusieve.models.inference.windows import Windows
+from edusieve.models.inference import sharing
+from edusieve.models.inference.architectures import describe, take_head
+from edusieve.models.inference.backends.fused import fastest_proven
+from edusieve.models.inference.backends.packed import Packed
+from edusieve.models.inference.backends.padded import Padded
+from edusieve.models.inference.compute import Loader, Observer, Pair, Setup
+from edusieve.models.inference.hardware import (
+    Hardware,
+    single_core_threads,
+    trim_now_and_then,
+    tune,
+)
+from edusieve.models.inference.tokens import Pages, Windows
 from edusieve.models.parallel import groups, map_ahead
 
 log = logging.getLogger(__name__)
 
-Loader = Callable[[], tuple[Any, Any]]
+
+class Network:
+    """Gives a page's score, its probability for each label, or a bare encoder's embedding.
+
+    With `shared`, several models may be added. Their outputs stand side by side.
+    """
+
+    def __init__(self, hardware: Hardware, shared: bool) -> None:
+        self._hardware, self._shared = hardware, shared
+        self._shares: list[sharing.Share] = []
+        self._models: list[tuple[Callable[[Pages], Tensor], torch.nn.Module]] = []
+
+    def add(self, model: Any) -> None:
+        model.eval().requires_grad_(False)
+        encoder = model.base_model
+        head = torch.nn.Sequential()
+        if model is not encoder and model.config.num_labels > 1:
+            independent = model.config.problem_type == "multi_label_classification"
+            head.append(torch.nn.Sigmoid() if independent else torch.nn.Softmax(dim=1))
+        if model is not encoder and describe(encoder):
+            head = take_head(model) + head
+            model = encoder
+
+        share = sharing.Share(sharing.stage_keys(encoder) if self._shared else (), self._shares)
+        self._shares.append(share)
+        body: Callable[[Pages], Tensor] = share.take
+        if model is not encoder or not share.skips_all:
+            self.backend = _backend(model, self._hardware)(model, self._hardware, share)
+            body = share.giving(share.last, self.backend) if model is encoder else self.backend
+        self._models.append((body, self._hardware.own_copy(head)))
+
+    def __call__(self, pages: Pages) -> Tensor:
+        if self.backend.one_by_one and len(pages) > 1:
+            return torch.cat([self([page]) for page in pages])
+        with sharing.one_batch():
+            outputs = [head(body(pages)) for body, head in self._models]
+        return torch.cat(outputs, dim=1).squeeze(1)
+
+
+def _backend(model: Any, hardware: Hardware) -> type[Packed | Padded]:
+    """The fastest that suits."""
+    if hardware.precision == "int8":
+        from edusieve.models.inference.backends.int8 import Int8  # Numba is slow to import.
+
+        return Int8
+    if not describe(model.base_model):
+        return Padded
+    return fastest_proven(model, hardware) if hardware.triton else Packed
 
 
 class Scorer:
-    """Serves any number of threads. `load` returns a fresh fp32 (model, tokenizer) to take over."""
+    """Serves any number of threads. It takes over what `load` gives, or has given as `opened`."""
 
     def __init__(
-        self, load: Loader, hardware: Hardware, *, windows: str | None = None, shared: bool = False
+        self,
+        load: Loader,
+        hardware: Hardware,
+        windows: str | None = None,
+        shared: bool = False,
+        opened: Pair | None = None,
     ) -> None:
-        self.hardware, self._loads = hardware, [load]
+        self.hardware = hardware
         tune(hardware)
-        model, tokenizer = load()
+        model, tokenizer = opened or load()
+        self._loads = [load]
         self._windows = Windows(tokenizer, windows)
-        self._network = Network(model, hardware, shared)
+        self._network = Network(hardware, shared)
+        self._network.add(model)
         self.setup = Setup(hardware.name, hardware.precision, self._network.backend.name)
         self._batch_tokens = hardware.batch_tokens
         # A GPU takes two groups, so that one's batches are queued while the other's results return.
         self._turn = threading.Semaphore(hardware.streams if hardware.device == "cpu" else 2)
         self._pool = single_core_threads(hardware.streams)
 
-    def add(self, load: Loader) -> None:
+    def add(self, load: Loader, model: Any) -> None:
         """Run another model with the same tokenizer. Its outputs become further columns."""
         self._loads.append(load)
-        self._network.add(load()[0])
+        self._network.add(model)
         if (path := self._network.backend.name) not in self.setup.path:
             self.setup = self.setup._replace(path=f"{self.setup.path} and {path}")
 
@@ -54,10 +116,8 @@ class Scorer:
         results = list(self.stream(texts))
         return np.concatenate(results) if results else np.empty(0, np.float32)
 
-    def stream(
-        self, texts: Iterable[str], observe: Callable[[int, float], None] | None = None
-    ) -> Iterator[np.ndarray]:
-        """The same, a group at a time. `observe` is told each group's tokens and seconds."""
+    def stream(self, texts: Iterable[str], observe: Observer | None = None) -> Iterator[np.ndarray]:
+        """The same, a group at a time."""
         work = groups(texts, self.hardware.group_pages)
         ahead = 2 * self.hardware.streams
         for results, tokens, seconds in map_ahead(self._pool, self._run_group, work, ahead):
@@ -67,8 +127,7 @@ class Scorer:
             yield results
 
     def _run_group(self, texts: list[str]) -> tuple[np.ndarray, int, float]:
-        pages, ends = self._windows(texts)
-        pages = [*pages, *ends.values()]
+        pages, long_rows = self._windows(texts)
         with self._turn, torch.inference_mode():
             started = time.perf_counter()
             results = self._run(self._network, pages)
@@ -80,17 +139,18 @@ class Scorer:
                 f"The model gave NaN or infinity in {self.hardware.precision}. "
                 "Check its weights, or try --precision fp32 with a new --output."
             )
-        return _higher(results, [*ends]), sum(map(len, pages)), time.perf_counter() - started
+        results, far_ends = np.split(results, [len(texts)])
+        results[long_rows] = np.maximum(results[long_rows], far_ends)
+        return results, sum(map(len, pages)), time.perf_counter() - started
 
     @cached_property
     def _fp32_network(self) -> Network:
-        first, *others = self._loads
-        network = Network(first()[0], replace(self.hardware, precision="fp32"), bool(others))
-        for load in others:
+        network = Network(replace(self.hardware, precision="fp32"), len(self._loads) > 1)
+        for load in self._loads:
             network.add(load()[0])
         return network
 
-    def _run(self, network: Callable[[Pages], torch.Tensor], pages: Pages) -> np.ndarray:
+    def _run(self, network: Network, pages: Pages) -> np.ndarray:
         """The network's result for each page, in order, from batches that fit in memory."""
         order = np.argsort([-len(page) for page in pages], kind="stable")
         pages = [pages[i] for i in order]
@@ -109,7 +169,7 @@ class Scorer:
                 log.warning("Out of memory: going on with batches of %d tokens.", budget // 2)
 
 
-def _download(results: torch.Tensor) -> np.ndarray:
+def _download(results: Tensor) -> np.ndarray:
     """A plain copy would also wait for whatever another thread has queued on the GPU since."""
     pinned = results.to("cpu", non_blocking=results.is_cuda)
     if results.is_cuda:
@@ -124,10 +184,3 @@ def _batches(pages: Pages, budget: int) -> Iterator[Pages]:
         stop = start + max(1, budget // max(1, len(pages[start])))
         yield pages[start:stop]
         start = stop
-
-
-def _higher(results: np.ndarray, rows: list[int]) -> np.ndarray:
-    """Fold the last results, which are those of `rows`' second windows, into their pages'."""
-    first, second = np.split(results, [len(results) - len(rows)])
-    first[rows] = np.maximum(first[rows], second)
-    return first

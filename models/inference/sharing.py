@@ -44,28 +44,26 @@ def stage_keys(encoder: Any) -> Iterator[str]:
     settings = {name: value for name, value in settings.items() if not _INERT.fullmatch(name)}
     total = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
     stack = layers(encoder)
+    closing = [part for name, part in encoder.named_children() if name in ("pooler", "final_norm")]
+    later = {id(weight) for weight in _weights(*stack, *closing)}
+
+    def key_after(weights: Iterable[torch.Tensor]) -> str:
+        for weight in weights:
+            total.update(weight.detach().contiguous().numpy().data)
+        return total.hexdigest()
+
+    key_after(weight for weight in _weights(encoder) if id(weight) not in later)
     # The last layer is no stage of its own, since a backend may run it for one token only.
-    stages = [[layer] for layer in stack[:-1]]
-    stages.append([*stack[-1:], *(getattr(encoder, n, None) for n in ("pooler", "final_norm"))])
-    staged = {id(weight) for stage in stages for weight in _weights(stage)}
-    for weight in _weights([encoder]):
-        if id(weight) not in staged:
-            total.update(weight.detach().contiguous().numpy().data)
-    for stage in stages:
-        if stage is stages[-1]:  # Neither ALBERT's depth nor ModernBERT's pooling is in a weight.
-            unseen = [
-                getattr(encoder.config, n, 0) for n in ("num_hidden_layers", "classifier_pooling")
-            ]
-            total.update(f"whole {unseen}".encode())
-        for weight in _weights(stage):
-            total.update(weight.detach().contiguous().numpy().data)
-        yield total.hexdigest()
+    for layer in stack[:-1]:
+        yield key_after(_weights(layer))
+    # Neither ALBERT's depth nor ModernBERT's pooling is in a weight.
+    for name in ("num_hidden_layers", "classifier_pooling"):
+        total.update(f"{name} {getattr(encoder.config, name, None)}".encode())
+    yield key_after(_weights(*stack[-1:], *closing))
 
 
-def _weights(modules: Iterable[Any]) -> Iterator[torch.Tensor]:
-    for module in modules:
-        if module is not None:
-            yield from module.state_dict(keep_vars=True).values()
+def _weights(*modules: Any) -> list[torch.Tensor]:
+    return [weight for module in modules for weight in module.state_dict(keep_vars=True).values()]
 
 
 @contextmanager
@@ -83,7 +81,7 @@ class Share:
 
     def __init__(self, keys: Iterable[str] = (), earlier: Sequence["Share"] = ()) -> None:
         self._keys = list(keys)
-        self._wanted: set[int] = set()
+        self.wanted: set[int] = set()  # the stages whose output a later model takes
         known = {key for share in earlier for key in share._keys}
         self.skips = sum(key in known for key in self._keys)
         self.last = len(self._keys)
@@ -91,10 +89,7 @@ class Share:
         if self.skips:
             key = self._keys[self.skips - 1]
             giver = next(share for share in earlier if key in share._keys)
-            giver._wanted.add(self.skips)
-
-    def wanted(self, stage: int) -> bool:
-        return stage in self._wanted
+            giver.wanted.add(self.skips)
 
     def give(self, stage: int, output: Any) -> None:
         _saved.get()[self._keys[stage - 1]] = output
@@ -108,7 +103,7 @@ class Share:
 
         def run_and_give(*args: Any, **options: Any) -> Any:
             output = run(*args, **options)
-            if self.wanted(stage):
+            if stage in self.wanted:
                 self.give(stage, output)
             return output
 

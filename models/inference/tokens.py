@@ -1,4 +1,4 @@
-"""Token ids for the start of each page, equal to the plain tokenizer's."""
+"""The token ids that a model sees of a page: those of its start and, by some rules, of its end."""
 
 import re
 import string
@@ -16,6 +16,7 @@ Pages = Sequence[Sequence[int]]
 # Tokenizers other than BERT's cannot be cut exactly, so they see this much of a page per token.
 CHARS_PER_TOKEN_LIMIT = 200
 _SCAN = 4096
+_FINEPDFS_CHARACTERS = 10_000  # for a window. Only a text of over twice as many gets a second.
 
 # With fewer texts, too few words repeat.
 _FEWEST_TEXTS = 32
@@ -26,21 +27,23 @@ _SPLITS[[ord(c) for c in f" \n{string.punctuation}" if c not in "[]"]] = True
 
 
 class PageTokenizer:
-    """Safe to share between threads: its settings never change after it is made."""
+    """Gives the plain tokenizer's ids, but reads each text only up to the cut. Thread-safe."""
 
-    def __init__(self, tokenizer: Any, max_tokens: int) -> None:
+    def __init__(self, tokenizer: Any, max_tokens: int, far_end: bool = False) -> None:
         self.max_tokens = max_tokens
         self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = tokenizer.split_special_tokens
-        self._by_words = _is_wordwise(self._tokenizer) and tokenizer.truncation_side == "right"
-        self._from_left = tokenizer.truncation_side == "left"
+        self._from_left = tokenizer.truncation_side == ("right" if far_end else "left")
+        self._by_words = _is_wordwise(self._tokenizer) and not self._from_left
         self._role = cache(self._probe)
         if self._by_words:
             self._tokenizer.no_truncation()
             self._first, self._last = self._tokenizer.encode("").ids
         else:
-            self._tokenizer.enable_truncation(max_tokens, direction=tokenizer.truncation_side)
+            self._tokenizer.enable_truncation(
+                max_tokens, direction="left" if self._from_left else "right"
+            )
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
         if self._by_words:
@@ -152,3 +155,45 @@ def _words(texts: Sequence[str]) -> tuple[pa.Array, np.ndarray]:
     buffers = pa.py_buffer(offsets), pa.py_buffer(data)
     words = pa.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
     return words, np.searchsorted(offsets, bounds[:-1])
+
+
+class Windows:
+    """Each has up to the tokenizer's `model_max_length`. `rule` is None, `ends` or `finepdfs`."""
+
+    def __init__(self, tokenizer: Any, rule: str | None) -> None:
+        self._tokenizer, self._rule = tokenizer, rule
+        self._size = tokenizer.model_max_length
+        self._tokenize = PageTokenizer(tokenizer, self._size)
+        if rule == "ends":
+            self._tokenize_far_end = PageTokenizer(tokenizer, self._size, far_end=True)
+
+    def __call__(self, texts: Sequence[str]) -> tuple[Pages, list[int]]:
+        """Each text's first window, then the second windows. Also the rows that those belong to."""
+        if self._rule == "finepdfs":
+            rows = [row for row, text in enumerate(texts) if len(text) > 2 * _FINEPDFS_CHARACTERS]
+            bottoms = [self._finepdfs_bottom(texts[row]) for row in rows]
+            return self._tokenize([*map(self._finepdfs_top, texts), *bottoms]), rows
+        pages = self._tokenize(texts)
+        if self._rule is None:
+            return pages, []
+        rows = [row for row, page in enumerate(pages) if len(page) == self._size]
+        return pages + self._tokenize_far_end([texts[row] for row in rows]), rows
+
+    def _finepdfs_top(self, text: str) -> str:
+        """The last word goes, even from a text that was not cut."""
+        top = self._there_and_back(text[:_FINEPDFS_CHARACTERS], slice(self._size - 2))
+        return _without_first_word(top[::-1])[::-1]
+
+    def _finepdfs_bottom(self, text: str) -> str:
+        bottom = self._there_and_back(text[-_FINEPDFS_CHARACTERS:], slice(2 - self._size, None))
+        return _without_first_word(bottom)
+
+    def _there_and_back(self, text: str, tokens: slice) -> str:
+        ids = self._tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
+        return str(self._tokenizer.decode(ids[tokens], skip_special_tokens=True))
+
+
+def _without_first_word(text: str) -> str:
+    """In a text without white space, ten characters stand for it."""
+    space = re.search(r"\s", text)
+    return text[space.end() if space else 10 :]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.models.classifiers import loading
-from edusieve.models.classifiers.interface import Classifier, Page
+from edusieve.models.classifiers.interface import Classifier, Page, as_text
 from edusieve.models.errors import RuleError
 from edusieve.models.inference.compute import Compute
 from edusieve.transforms.engine import phase
@@ -223,7 +223,9 @@ def _contents(batch: Batch, columns: list[str]) -> list[dict[str, Any]]:
     contents: list[dict[str, Any]] = [{"text": text or ""} for text in batch.texts]
     for name in columns:
         has_it = name in batch.table.column_names
-        values = batch.table[name].to_pylist() if has_it else [None] * len(contents)
+        values = (
+            [*map(as_text, batch.table[name].to_pylist())] if has_it else [None] * len(contents)
+        )
         if any(values[row] is None for row in np.flatnonzero(batch.kept)):
             raise RuleError(
                 f"has pages without a `{name}`, which a model's template needs. Leave them out "

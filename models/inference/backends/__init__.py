@@ -1,1 +1,1 @@
-"""The ways to get from token ids to a page's state. `network.py` chooses among them."""
+"""The ways to get from token ids to a page's state. `scorer.py` chooses among them."""

@@ -5,7 +5,6 @@ The queries are scaled to give logits in base 2. A mask is added to those.
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -36,7 +35,13 @@ def by_multiplies(
 
     bf16 and fp32 have the range to skip softmax's search for each row's largest logit.
     """
-    (queries, key, value), mix = (part.contiguous() for part in qkv), partial(_mix, exp2, mask)
+
+    def mix(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        weights = _multiply(query, key.mT)
+        sums = exp2(weights if mask is None else weights.add_(mask))
+        return _multiply(weights, value), sums
+
+    queries, key, value = (part.contiguous() for part in qkv)
     # In fp32, only single matrices reach oneDNN.
     single = key.dtype == torch.float32 and key.is_cpu
     blocks = queries.split(_MOST_QUERIES, -2), context.split(_MOST_QUERIES, -2)
@@ -52,14 +57,6 @@ def by_multiplies(
             by_kernel((query, key, value), its_context, mask)
 
 
-def _mix(
-    exp2: Callable[[Tensor], Tensor], mask: Tensor | None, query: Tensor, key: Tensor, value: Tensor
-) -> tuple[Tensor, Tensor]:
-    weights = _multiply(query, key.mT)
-    sums = exp2(weights if mask is None else weights.add_(mask))
-    return _multiply(weights, value), sums
-
-
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
     if left.ndim == 2 and left.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
@@ -68,7 +65,8 @@ def _multiply(left: Tensor, right: Tensor) -> Tensor:
 
 def window_mask(positions: Tensor, reach: int, dtype: torch.dtype) -> Tensor:
     """For each block of packed tokens and the keys around it: those in reach, in the same page."""
-    span, device = _LOCAL_QUERIES + 2 * reach, positions.device
+    span = _LOCAL_QUERIES + 2 * reach
+    device = positions.device
     starts = torch.arange(len(positions), device=device) - positions
     starts = F.pad(starts, (reach, reach + -len(starts) % _LOCAL_QUERIES), value=-1)
     keys = starts.unfold(0, span, _LOCAL_QUERIES)[:, None, None]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,10 @@ from torch import Tensor
 from edusieve.models.errors import first_line
 from edusieve.models.inference.backends.linear import Activation, Linear
 from edusieve.models.inference.backends.packed import Batch, Packed
-from edusieve.models.inference.backends.padded import pooled
+from edusieve.models.inference.backends.padded import Padded
 from edusieve.models.inference.compute import token_limit
 from edusieve.models.inference.hardware import Hardware
 from edusieve.models.inference.sharing import Share
-from edusieve.models.inference.tokens import Pages
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,6 @@ class Fused(Packed):
 
         self._kernels = kernels
         super().__init__(model, hardware, share)
-
-    @staticmethod
-    def suits(model: Any, hardware: Hardware) -> bool:
-        size = model.config.hidden_size // model.config.num_attention_heads
-        usable = hardware.triton and size in (16, 32, 64, 128)
-        return usable and _proves_right(Fused, model, hardware)
 
     def _linear(self, weight: Tensor, bias: Tensor, activation: Activation = None) -> Linear:
         # cuBLAS has only GELU's tanh form, whose error is on a par with bf16's but not fp16's.
@@ -60,20 +54,25 @@ class Varlen(Packed):
 
     name = "varlen"
 
-    @staticmethod
-    def suits(model: Any, hardware: Hardware) -> bool:
-        usable = hardware.triton and hardware.device != "cpu"
-        return usable and _proves_right(Varlen, model, hardware)
-
     def _attend(self, qkv: Tensor, batch: Batch) -> Tensor:
         from torch.nn.attention.varlen import varlen_attn
 
         query, key, value = qkv.unflatten(1, (3, self._heads, -1)).unbind(1)
-        bounds, longest = batch.bounds, max(batch.lengths)
+        bounds = batch.bounds
+        longest = max(batch.lengths)
         context: Any = varlen_attn(
             query, key, value, bounds, bounds, longest, longest, scale=math.log(2)
         )
         return context.flatten(1)
+
+
+def fastest_proven(model: Any, hardware: Hardware) -> type[Packed]:
+    size = model.config.hidden_size // model.config.num_attention_heads
+    if size in (16, 32, 64, 128) and _proves_right(Fused, model, hardware):
+        return Fused
+    if hardware.device != "cpu" and _proves_right(Varlen, model, hardware):
+        return Varlen
+    return Packed
 
 
 def _proves_right(kind: type[Packed], model: Any, hardware: Hardware) -> bool:
@@ -83,13 +82,14 @@ def _proves_right(kind: type[Packed], model: Any, hardware: Hardware) -> bool:
     pages = [random.integers(model.config.vocab_size, size=length).tolist() for length in lengths]
     try:
         with torch.no_grad():
-            plain = hardware.own_copy(model)
-            exact = _one_by_one(plain, pages)
+            own = hardware.own_copy(model)
+            plain = Padded(own, replace(hardware, precision="fp32"), Share())
+            exact = torch.cat([plain([page]) for page in pages])
             # How much rounding matters depends on the model, so the published recipe sets the bar.
-            for weight in plain.parameters():  # Rotary frequencies are buffers, and stay exact.
+            for weight in own.parameters():  # Rotary frequencies are buffers, and stay exact.
                 weight.data = weight.data.bfloat16()
-            allowed = 4 * _distance(_one_by_one(plain, pages), exact)
-            del plain
+            allowed = 4 * _distance(torch.cat([plain([page]) for page in pages]), exact)
+            del own, plain
             found = _distance(kind(hardware.own_copy(model), hardware, Share())(pages), exact)
         if found <= allowed:
             return True
@@ -98,12 +98,6 @@ def _proves_right(kind: type[Packed], model: Any, hardware: Hardware) -> bool:
         fault = f"failed ({type(error).__name__}: {first_line(error)})"
     log.warning("The %s GPU kernels %s. Taking the slower, plain path.", kind.name, fault)
     return False
-
-
-def _one_by_one(model: Any, pages: Pages) -> Tensor:
-    inputs = [torch.tensor([page], device=model.device) for page in pages]
-    outputs = [pooled(model, model(ids, return_dict=True), torch.ones_like(ids)) for ids in inputs]
-    return torch.cat(outputs)
 
 
 def _distance(states: Tensor, exact: Tensor) -> float:

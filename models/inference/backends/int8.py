@@ -14,6 +14,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.models.inference.backends import attention, passes
 from edusieve.models.inference.backends.linear import Activation, int8_linear, linear
 from edusieve.models.inference.backends.packed import Batch, Packed
+from edusieve.models.inference.backends.passes import Rows
 from edusieve.models.inference.hardware import Hardware
 from edusieve.models.inference.sharing import Share
 
@@ -27,23 +28,20 @@ class Rounded(NamedTuple):
     gains: Tensor
 
 
-class _Rows(NamedTuple):
-    """Stands for `values * steps[:, None] + bias`, which the next pass works out as it reads."""
-
-    values: np.ndarray
-    steps: np.ndarray
-    bias: np.ndarray
-    gelu: bool  # whether GELU is due after that, and a gate if they are twice as wide as the input
-    edges: np.ndarray  # each page's first and last token
+def _exp2(logits: Tensor) -> Tensor:
+    return torch.from_numpy(passes.exp2(_bits(logits.flatten(0, -2)))).view(*logits.shape[:-1], 1)
 
 
 class Int8(Packed):
     """Takes a model whose `prepared` holds its matrices, numbered in the order of their use."""
 
+    _by_multiplies = staticmethod(partial(attention.by_multiplies, exp2=_exp2))
+
     def __init__(self, model: Any, hardware: Hardware, share: Share) -> None:
         if not hasattr(model, "prepared"):
             raise EdusieveError("int8 is only for scoring. Train with another --precision.")
-        self._prepared, self._numbers = model.prepared, count(4 * share.skips)
+        self._prepared = model.prepared
+        self._numbers = count(4 * share.skips)
         super().__init__(model, hardware, share)
 
     def _linear(self, weight: Tensor, bias: Tensor, activation: Activation = None) -> Any:
@@ -55,25 +53,26 @@ class Int8(Packed):
         # The score is read from the first token, and attention parks on the last, which is huge.
         exact = linear(weight, torch.zeros_like(bias), replace(self._hardware, precision="fp32"))
 
-        def multiply(rows: _Rows) -> _Rows:
-            whole, steps, edges = passes.quantize(*rows, centre, gains)
+        def multiply(rows: Rows) -> Rows:
+            whole, steps, edges = passes.quantize(rows, centre, gains)
             values = matrix(torch.from_numpy(whole)).numpy()
-            values[rows.edges], steps[rows.edges] = exact(torch.from_numpy(edges)).numpy(), 1
-            return _Rows(values, steps, shifted, bool(activation), rows.edges)
+            values[rows.edges] = exact(torch.from_numpy(edges)).numpy()
+            steps[rows.edges] = 1
+            return Rows(values, steps, shifted, bool(activation), rows.edges)
 
         return multiply
 
     def _start(self, batch: Batch) -> tuple[Tensor, Any]:
         hidden, rows = super()._start(batch)
         edges = np.union1d(batch.bounds[:-1], batch.bounds[1:] - 1)
-        return hidden, rows if isinstance(rows, _Rows) else _plain(hidden, edges)
+        return hidden, rows if isinstance(rows, Rows) else _plain(hidden, edges)
 
     def _add_norm(self, hidden: Tensor, branch: Any, norm: Any, pre: bool) -> tuple[Tensor, Any]:
         if isinstance(branch, Tensor):  # the embeddings
             return super()._add_norm(hidden, branch, norm, pre)
         normed = torch.empty_like(hidden) if pre else hidden
         gains, shifts = norm.weight.numpy(), norm.bias.numpy()
-        passes.add_norm(hidden.numpy(), *branch[:3], gains, shifts, norm.eps, normed.numpy())
+        passes.add_norm(hidden.numpy(), branch, gains, shifts, norm.eps, normed.numpy())
         return hidden, _plain(normed, branch.edges)
 
     def _floats(self, rows: Any) -> Tensor:
@@ -82,11 +81,6 @@ class Int8(Packed):
 
     def _rotate(self, qkv: Any, batch: Batch, frequencies: Tensor) -> Any:
         return _plain(super()._rotate(self._floats(qkv), batch, frequencies), qkv.edges)
-
-    @property
-    def _attention(self) -> Callable[..., None]:
-        plain = partial(attention.by_multiplies, exp2=_exp2)
-        return plain if self._hardware.plain_attention else attention.by_kernel
 
     def _attend_in_spans(self, qkv: Any, lengths: list[int], attend: Callable[..., None]) -> Any:
         context = torch.empty(len(qkv.values), self._heads, len(qkv.bias) // (3 * self._heads))
@@ -99,13 +93,9 @@ class Int8(Packed):
         return _plain(context.flatten(1), qkv.edges)
 
 
-def _plain(rows: Tensor, edges: np.ndarray) -> _Rows:
+def _plain(rows: Tensor, edges: np.ndarray) -> Rows:
     tokens, width = rows.shape
-    return _Rows(rows.numpy(), np.ones(tokens, "float32"), np.zeros(width, "float32"), False, edges)
-
-
-def _exp2(logits: Tensor) -> Tensor:
-    return torch.from_numpy(passes.exp2(_bits(logits.flatten(0, -2)))).view(*logits.shape[:-1], 1)
+    return Rows(rows.numpy(), np.ones(tokens, "float32"), np.zeros(width, "float32"), False, edges)
 
 
 def _bits(numbers: Tensor) -> np.ndarray:

@@ -34,16 +34,20 @@ class Packed:
 
     name = "packed"  # as the manifest records it
     one_by_one = False
+    _by_multiplies = staticmethod(attention.by_multiplies)
 
     def __init__(self, encoder: Any, hardware: Hardware, share: sharing.Share) -> None:
         """Takes over the weights of a fresh fp32 encoder, less the layers that it skips."""
         described = describe(encoder)
         assert described is not None
         del sharing.layers(encoder)[:]
-        self._hardware, self._share, layers = hardware, share, described.layers
-        self._heads, self._padding = encoder.config.num_attention_heads, described.padding
+        layers = described.layers
+        self._hardware, self._share = hardware, share
+        self._heads = encoder.config.num_attention_heads
+        self._padding = described.padding
         self._pre_norm = described.pre_norm
         self._reach = max(layer.reach or 0 for layer in layers)
+        self._attention = self._by_multiplies if hardware.plain_attention else attention.by_kernel
         self._words = described.words.to(hardware.device, copy=True)
         self._places = described.places.to(hardware.device, copy=True)
         first_norm = layers[share.skips - 1].down_norm if share.skips else described.norm
@@ -71,7 +75,7 @@ class Packed:
             branch = layer.mix(context)
             hidden, rows = self._add_norm(hidden, branch, layer.mix_norm, self._pre_norm)
             branch = layer.down(layer.up(rows))
-            if self._share.wanted(stage):
+            if stage in self._share.wanted:
                 self._share.give(stage, (hidden.clone(), branch))
             hidden, rows = self._add_norm(hidden, branch, layer.down_norm, self._pre_norm)
         normed = self._floats(rows) if self._pre_norm else hidden
@@ -102,7 +106,8 @@ class Packed:
         return self._hardware.own_copy(norm)
 
     def _convert(self, layer: Layer) -> Layer:
-        (weight, bias), width = layer.qkv, len(layer.mix[0])
+        weight, bias = layer.qkv
+        width = weight.shape[1]
         for part in (weight, bias):
             part[:width] *= math.log2(math.e) / math.sqrt(width // self._heads)
         if layer.frequencies is None:
@@ -153,10 +158,6 @@ class Packed:
         attention.rotate(queries_and_keys, batch.positions, frequencies)
         return qkv
 
-    @property
-    def _attention(self) -> Callable[..., None]:
-        return attention.by_multiplies if self._hardware.plain_attention else attention.by_kernel
-
     def _attend(self, qkv: Any, batch: Batch) -> Any:
         return self._attend_in_spans(qkv, batch.lengths, self._attention)
 
@@ -169,8 +170,9 @@ class Packed:
 
     def _first_token(self, layer: Layer, hidden: Tensor, normed: Tensor, batch: Batch) -> Tensor:
         """With one query a page, the key and value matrices apply to it, not to every token."""
-        heads, width, seen = self._heads, hidden.shape[1], max(batch.lengths)
-        positions = torch.arange(min(seen, (layer.reach or seen) + 1), device=hidden.device)
+        heads, width = self._heads, hidden.shape[1]
+        longest = max(batch.lengths)
+        positions = torch.arange(min(longest, (layer.reach or longest) + 1), device=hidden.device)
         rows, ends = batch.bounds[:-1, None] + positions, batch.bounds[1:, None]
         tokens = F.embedding(rows.minimum(ends - 1), normed)
         to_query, to_key, to_value = zip(*(part.chunk(3) for part in layer.qkv), strict=True)

@@ -26,8 +26,8 @@ class Padded:
             hardware.device == "cpu" or self._padding is None or model.config.is_encoder_decoder
         )
         encoder = model.base_model
-        for stage, layer in enumerate(layers(encoder)[:-1], 1):
-            _share(layer, stage, share)
+        for stage in range(1, share.last):
+            _share(layers(encoder)[stage - 1], stage, share)
         for module in layers(encoder).modules():
             if isinstance(module, torch.nn.Linear):
                 module.to(hardware.dtype)  # Autocast would round it again for every batch.
@@ -44,14 +44,12 @@ class Padded:
         mask = torch.arange(ids.shape[1]) < lengths[:, None]
         mask = mask.long().to(self._device)
         output = self._model(ids.to(self._device), attention_mask=mask, return_dict=True)
-        return output.logits if "logits" in output else pooled(self._model, output, mask)
-
-
-def pooled(encoder: Any, output: Any, mask: Tensor) -> Tensor:
-    """What an encoder's standard head would take: for ModernBERT, maybe a mean."""
-    if getattr(encoder.config, "classifier_pooling", None) == "mean":
-        return (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-    return output.last_hidden_state[:, 0]
+        if "logits" in output:
+            return output.logits
+        # A bare encoder gives what its standard head would take: for ModernBERT, maybe a mean.
+        if getattr(self._model.config, "classifier_pooling", None) == "mean":
+            return (output.last_hidden_state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return output.last_hidden_state[:, 0]
 
 
 def _share(module: Any, stage: int, share: Share) -> None:

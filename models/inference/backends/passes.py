@@ -1,12 +1,11 @@
 """The work between two int8 multiplies, fused so that each token is read once.
 
-Numba compiles these for the CPU at hand, and needs no C compiler. A multiply leaves its result
-unfinished: the pass that reads it applies each token's step and the bias.
+Numba compiles these for the CPU at hand, and needs no C compiler.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -27,6 +26,16 @@ _FIT = np.polynomial.Chebyshev.interpolate(np.exp2, 4, [0, 1]).convert(
 _EXP2 = tuple(_FIT.coef[::-1].astype(float32))
 
 
+class Rows(NamedTuple):
+    """A multiply's unfinished result. The next pass works out `values * steps[:, None] + bias`."""
+
+    values: ndarray
+    steps: ndarray
+    bias: ndarray
+    gelu: bool  # whether GELU is due after that, and a gate if they are twice as wide as the input
+    edges: ndarray  # each page's first and last token
+
+
 def _cached(function: Callable[..., Any]) -> Callable[..., Any]:
     try:
         return _compiled(function, cache=True)
@@ -35,22 +44,16 @@ def _cached(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_cached
-def quantize(
-    values: ndarray,
-    steps: ndarray,
-    bias: ndarray,
-    gelu: bool,
-    edges: ndarray,
-    centre: ndarray,
-    gains: ndarray,
-) -> tuple[ndarray, ndarray, ndarray]:
+def quantize(rows: Rows, centre: ndarray, gains: ndarray) -> tuple[ndarray, ndarray, ndarray]:
     """Finish, centre, balance, rotate and round each token.
 
     Returns the bytes, each token's step, and the tokens at `edges`, only centred.
     """
+    values, steps, bias, gelu, edges = rows
     tokens, width = len(values), len(centre)
     rounded, new_steps = np.empty((tokens, width), np.uint8), np.empty(tokens, float32)
-    exact, edge = np.empty((len(edges), width), float32), 0
+    exact = np.empty((len(edges), width), float32)
+    edge = 0
     row, rotated = np.empty(width, float32), np.empty(width, float32)
     bits = rotated.view(np.int32)
     for token in range(tokens):
@@ -81,20 +84,15 @@ def quantize(
 
 @_cached
 def add_norm(
-    hidden: ndarray,
-    values: ndarray,
-    steps: ndarray,
-    bias: ndarray,
-    gains: ndarray,
-    shifts: ndarray,
-    epsilon: float,
-    normed: ndarray,
+    hidden: ndarray, branch: Rows, gains: ndarray, shifts: ndarray, epsilon: float, normed: ndarray
 ) -> None:
     """Add a multiply's result to `hidden`, and norm it into `normed`, which may be `hidden`."""
+    values, steps, bias, _, _ = branch
     tokens, width = hidden.shape
     row = np.empty(width, float32)
     for token in range(tokens):
-        step, total, squares = steps[token], float32(0), float32(0)
+        step = steps[token]
+        total = squares = float32(0)
         for i in range(width):
             row[i] = hidden[token, i] + values[token, i] * step + bias[i]
         # A loop that also wrote would add in another order whenever its arrays lay close together.
@@ -128,7 +126,8 @@ def exp2(logits: ndarray) -> ndarray:
     """Overwrite the bits of bf16 or fp32 rows with 2 to their power. Returns each row's sum."""
     sums = np.empty(len(logits), float32)
     for row in range(len(logits)):
-        total, bits = float32(0), logits[row]
+        bits = logits[row]
+        total = float32(0)
         for i in range(len(bits)):
             x = np.uint32(bits[i] << (32 - 8 * logits.itemsize)).view(float32)
             x = min(max(x, float32(-110)), float32(110))
@@ -160,11 +159,11 @@ def _rotate(row: ndarray, rotated: ndarray) -> None:
 @_compiled()
 def _mix_fours(row: ndarray, mixed: ndarray) -> None:
     """One round of a Hadamard transform, which reads far apart and writes side by side."""
-    n, half = len(row) // 4, float32(0.5)
+    n = len(row) // 4
     first, second, third, fourth = row[:n], row[n : 2 * n], row[2 * n : 3 * n], row[3 * n :]
     for i in range(n):
         a, b, c, d = first[i], second[i], third[i], fourth[i]
-        mean = (a + b + c + d) * half
+        mean = (a + b + c + d) * float32(0.5)
         mixed[4 * i], mixed[4 * i + 1] = mean - a, mean - b
         mixed[4 * i + 2], mixed[4 * i + 3] = mean - c, mean - d
 

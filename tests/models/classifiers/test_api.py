@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -49,6 +51,22 @@ def test_a_bad_option_is_refused_at_once(model, option):
 def test_what_is_not_a_list_of_texts_is_refused(model, wrong):
     with pytest.raises(EdusieveError, match=r"list of texts|must be a str"):
         Classifier(model)(wrong)
+
+
+def test_a_template_reads_bytes_as_text_and_refuses_any_missing_value(model):
+    classify = Classifier(model, template="{url} {text}", precision="fp32")
+    for text, column in [
+        ("oil", [b"oil"]),
+        ("oil", pa.array([b"oil"])),
+        ("\ufffd oil", [b"\xff oil"]),
+        ("1.5", np.array([1.5])),
+        ("nan", ["nan"]),
+    ]:
+        expected = card_scores(model, [f"{text} cell"])
+        assert classify(["cell"], url=column)["score"] == pytest.approx(expected, abs=1e-4)
+    for missing in (None, np.nan, np.float32("nan"), pd.NA, pd.NaT, pa.scalar(None, pa.string())):
+        with pytest.raises(EdusieveError, match="needs a url for each text"):
+            classify(["cell"], url=[missing])
 
 
 def test_the_documented_examples_run_without_beam_and_after_a_fork(tmp_path):

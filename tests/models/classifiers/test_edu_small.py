@@ -5,7 +5,7 @@ import pytest
 import transformers
 
 from edusieve.models.cache import outputs
-from edusieve.models.classifiers import source, transformer
+from edusieve.models.classifiers import source
 from edusieve.models.classifiers.encoder import Encoder
 from edusieve.models.classifiers.head import Head, head_file
 from edusieve.models.classifiers.transformer import load_classifier
@@ -42,8 +42,7 @@ def test_the_demo_pages_are_in_finewebs_schema():
 
 
 def test_a_worker_with_another_head_or_encoder_refuses(tmp_path, monkeypatch):
-    for module in (source, transformer):
-        monkeypatch.setattr(module, "SMALL_HEAD", tmp_path / "head.safetensors")
+    monkeypatch.setattr(source, "SMALL_HEAD", tmp_path / "head.safetensors")
     frozen = Encoder(source.resolve(tiny_encoder(tmp_path / "encoder")), max_tokens=16)
     head = Head.linear(np.linspace(-1, 1, 32), 2.0)
     source.SMALL_HEAD.write_bytes(head_file(frozen, head))

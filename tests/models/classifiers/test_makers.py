@@ -189,6 +189,39 @@ def test_weborganizers_template_goes_by_its_name_and_is_never_guessed(tmp_path):
         assert named.fingerprint == loading.pin(str(folder), template=template).fingerprint
 
 
+def test_a_links_own_name_counts_and_so_does_its_targets(tmp_path):
+    def linked(name, target):
+        (tmp_path / name).symlink_to(target)
+        return loading.pin(f"{tmp_path / name}/")
+
+    assert linked("TopicClassifier", weborganizer(tmp_path / "a")).reads == ["url"]
+    named = weborganizer(tmp_path / "FormatClassifier")
+    assert linked("formats", named).reads == ["url"]
+    with pytest.raises(EdusieveError, match="does not say whether it reads URLs"):
+        linked("FormatClassifier-NoURL", named)
+
+    tiny(tmp_path / "b", "modernbert")
+    assert linked("finepdfs_edu_classifier_x", tmp_path / "b").windows == "finepdfs"
+    named = shutil.copytree(tmp_path / "b", tmp_path / "finepdfs_edu_classifier_y")
+    assert linked("latest", named).windows == "finepdfs"
+
+
+@pytest.mark.parametrize(
+    ("limit", "labels", "windows", "warns"),
+    [
+        (2048, 1, None, True),
+        (2048, 1, "start", False),
+        (8192, 1, None, False),
+        (2048, 2, None, False),
+    ],
+)
+def test_a_renamed_finepdfs_folder_gets_a_warning(tmp_path, caplog, limit, labels, windows, warns):
+    tiny(tmp_path / "renamed", "modernbert", num_labels=labels)
+    tokenizer(model_max_length=limit).save_pretrained(tmp_path / "renamed")
+    assert loading.pin(str(tmp_path / "renamed"), windows=windows).windows is None
+    assert ("windows: finepdfs" in caplog.text) == warns
+
+
 @pytest.mark.parametrize(
     "change",
     [

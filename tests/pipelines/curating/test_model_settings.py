@@ -54,12 +54,20 @@ def test_a_score_belongs_to_the_template_and_to_the_url(space):
 def test_a_page_without_the_templates_column_is_never_scored(space, capsys):
     save(fineweb(3, url=["a", None, "b"]), space.input / "a.parquet")
     save(fineweb(3, 1, url=None), space.input / "b.parquet")
+    save(fineweb(2, 2, url=[1.5, np.nan]), space.input / "c.parquet")
     models = {"a": {"model": space.model, "template": "{url} {text}"}}
     assert run(space, models) == 1
     problems = space.manifest()["problems"]
-    assert len(problems) == 2 and all("--where 'url IS NOT NULL'" in one for one in problems)
+    assert len(problems) == 3 and all("--where 'url IS NOT NULL'" in one for one in problems)
     assert run(space, models, "--where=url IS NOT NULL", output="some") == 0
-    assert space.work(space.folder / "some") == (2, 0)
+    assert space.work(space.folder / "some") == (3, 0)
+
+
+def test_a_templates_column_of_bytes_is_read_as_text(space):
+    save(fineweb(1, text=["the cell"], url=[b"oil"]), space.input / "a.parquet")
+    assert run(space, {"a": {"model": space.model, "template": "{url} {text}"}}) == 0
+    expected = card_scores(space.model, ["oil the cell"])
+    assert space.table()["a_score"].to_pylist() == pytest.approx(expected, abs=1e-4)
 
 
 def test_an_output_keeps_to_a_pages_start_whatever_the_models_default(space):

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from edusieve.models.inference import hardware
 from edusieve.models.inference.backends import attention, int8, passes
 from edusieve.models.inference.backends.linear import ZERO, int8_linear, saturates
-from edusieve.models.inference.rounding import round_matrix
+from edusieve.models.inference.preparation import round_matrix
 
 pytestmark = pytest.mark.skipif(not hardware._has_int8(), reason="no x86 CPU with AVX2")
 
@@ -27,7 +27,9 @@ def uneven(rows, width):
 def quantized(rows, centre, gains, gelu=False):
     ones, zeros = np.ones(len(rows), "float32"), np.zeros(rows.shape[1], "float32")
     edges = np.array([0, len(rows) - 1])
-    found = passes.quantize(rows.numpy(), ones, zeros, gelu, edges, centre.numpy(), gains.numpy())
+    found = passes.quantize(
+        passes.Rows(rows.numpy(), ones, zeros, gelu, edges), centre.numpy(), gains.numpy()
+    )
     return map(torch.from_numpy, found)
 
 

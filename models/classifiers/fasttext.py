@@ -1,17 +1,30 @@
-"""Walk a fastText file from end to end, without loading it.
+"""A supervised fastText model, from a .bin or .ftz file that is first checked from end to end."""
 
-The library trusts every size in a file, so a damaged one can crash it, hang it or fill the memory.
-"""
-
+import logging
 import mmap
 import struct
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from edusieve.models.errors import EdusieveError
+from edusieve.models.classifiers.interface import (
+    TEXT_ALONE,
+    TOP_LABELS,
+    Classifier,
+    Request,
+    Running,
+)
+from edusieve.models.classifiers.source import ModelRef, pinned_path
+from edusieve.models.errors import BadScoreError, EdusieveError
+from edusieve.models.inference.compute import Compute, Observer, Setup
+from edusieve.models.parallel import groups
 
+log = logging.getLogger(__name__)
+
+_GROUP_PAGES = 64
 _MAGIC = struct.pack("<i", 793712314)
 _NEWEST_VERSION = 12
 _SUPERVISED = 3
@@ -20,7 +33,60 @@ _LONGEST_NGRAM = 100
 _LARGEST_COUNT = 10**15  # What the library's tree of labels takes for infinity.
 
 
-def read_labels(name: str, path: Path) -> list[str]:
+class FastText(Classifier):
+    holds_lock = True
+
+    @classmethod
+    def pin(cls, asked: Request, ref: ModelRef, path: Path) -> Self:
+        labels = tuple(label.removeprefix("__label__") for label in _read_labels(ref.name, path))
+        if asked.windows not in (None, "start"):
+            raise EdusieveError(f"{ref.name} is fastText, which reads whole pages. Omit windows.")
+        if asked.max_tokens:  # No error, since one limit is often set for all of a run's models.
+            log.warning("%s is fastText, which reads whole pages whatever max_tokens is.", ref.name)
+        return cls(ref, labels, template=asked.template or TEXT_ALONE)
+
+    @classmethod
+    def load_together(
+        cls, classifiers: Sequence[Self], compute: Compute
+    ) -> list[tuple[Running, list[Self]]]:
+        return [(_Predictor(one), [one]) for one in classifiers]
+
+
+class _Predictor:
+    setup = Setup("CPU", "fp32", "fasttext")
+
+    def __init__(self, classifier: Classifier) -> None:
+        import fasttext
+
+        self._name = classifier.ref.name
+        self._model = fasttext.load_model(str(pinned_path(classifier.ref)))
+        self._columns = {label: column for column, label in enumerate(self._model.get_labels())}
+        self._asked = -1 if classifier.probs == "all" else TOP_LABELS
+
+    def stream(self, texts: Iterable[str], observe: Observer | None = None) -> Iterator[np.ndarray]:
+        for group in groups(texts, _GROUP_PAGES):
+            started = time.perf_counter()
+            probs = np.stack([self._predict(text) for text in group])
+            if observe:
+                words = sum(text.count(" ") + 1 for text in group)
+                observe(words, time.perf_counter() - started)
+            yield probs
+
+    def _predict(self, text: str) -> np.ndarray:
+        broken = f"{self._name} gave NaN or infinity. Download or train it again."
+        try:
+            labels, values = self._model.predict(text.replace("\n", " "), k=self._asked)
+        except RuntimeError as error:
+            raise BadScoreError(broken) from error
+        if not np.isfinite(values).all():
+            raise BadScoreError(broken)
+        # A hierarchical model leaves out the labels that it finds next to impossible.
+        probs = np.zeros(len(self._columns), np.float32)
+        probs[[self._columns[label] for label in labels]] = values
+        return probs if labels else probs + np.nan
+
+
+def _read_labels(name: str, path: Path) -> list[str]:
     """The labels of a whole, supervised model, as stored. Refuses any other file."""
     with path.open("rb") as file:
         if file.read(4) != _MAGIC:
@@ -43,8 +109,11 @@ def _require(condition: Any) -> None:
 
 
 class _Walk:
+    """The library trusts every size in a file, so damage can crash it, hang it or fill memory."""
+
     def __init__(self, name: str, data: mmap.mmap) -> None:
-        self._name, self._data, self._at = name, data, len(_MAGIC)
+        self._name, self._data = name, data
+        self._at = len(_MAGIC)
 
     def labels(self) -> list[str]:
         width, buckets = self._header()

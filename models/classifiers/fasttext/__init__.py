@@ -1,1 +1,0 @@
-"""fastText classifiers, and the check that makes their files safe to load."""
