@@ -34,10 +34,13 @@ def test_a_hub_name_is_pinned_to_one_commit():
     assert resolve(f"{name}@{ref.revision}") == ref
 
 
-def test_files_swapped_after_launch_are_refused(copy):
+def test_files_swapped_or_gone_after_launch_are_refused(copy):
     ref = resolve(str(copy))
     tiny_classifier(copy, seed=1)
     with pytest.raises(EdusieveError, match="changed after launch"):
+        load_classifier(ref)
+    shutil.rmtree(copy)
+    with pytest.raises(EdusieveError, match="This worker cannot see the model"):
         load_classifier(ref)
 
 
