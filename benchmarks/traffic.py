@@ -52,11 +52,12 @@ def count(kind: type[Packed], precision: str) -> Counter[str]:
     with torch.device("meta"):
         model = transformers.BertModel(transformers.BertConfig()).requires_grad_(False)
     layers = model.config.num_hidden_layers
-    backend, traffic = kind(model, Hardware("meta", precision), Share()), Traffic()
+    with mock.patch.object(attention, "by_kernel", lambda *_: None):
+        backend = kind(model, Hardware("meta", precision), Share())
+    traffic = Traffic()
     with (
         mock.patch.object(kernels, "_add_norm", defaultdict(lambda: traffic.add_norm)),
         mock.patch.object(kernels, "_attend", mock.MagicMock()),
-        mock.patch.object(attention, "by_kernel", lambda *_: None),
         traffic,
     ):
         backend([[0] * length for length in LENGTHS])
