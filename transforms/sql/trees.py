@@ -19,6 +19,7 @@ _DIVISION = """CREATE MACRO "/"(a, b) AS
     CASE WHEN NOT ends_with(system.main."/"(a, b)::TEXT, 'nan') THEN system.main."/"(a, b) END"""
 _ORDERED = {"GREATERTHAN": 1, "GREATERTHANOREQUALTO": 1, "LESSTHAN": -1, "LESSTHANOREQUALTO": -1}
 _EQUAL = {"EQUAL": 1, "IN": 1, "NOTEQUAL": -1, "NOT_IN": -1}
+_EQUAL |= {"NOT_DISTINCT_FROM": 1, "DISTINCT_FROM": -1}
 
 
 def cursor() -> duckdb.DuckDBPyConnection:
@@ -44,6 +45,20 @@ def may_change(node: Node) -> bool:
     arguments = len(_children(node)) + (node.get("schema") not in (None, "", "main"))
     until_today = name == "age" and arguments < 2
     return node["class"] in ("SUBQUERY", "STAR") or name in _CLOCKS | _volatile() or until_today
+
+
+def compared_with(sql: str, column: str) -> Iterator[str]:
+    """The string constants that a rule tests a column against, by =, <>, IN, CASE and the like."""
+    for node in walk(parse(sql)):
+        sides = _children(node)
+        functions = [one.get("function_name") for one in (node, *sides[:1])]
+        if functions == ["contains", "list_value"]:  # This is how `x IN ['a', 'b']` is parsed.
+            sides += _children(sides[0])
+        elif node["type"].removeprefix("COMPARE_") not in _EQUAL:
+            continue
+        if [column.casefold()] in map(_path, sides):
+            strings = (side for side in sides if side.get("literal", {}).get("kind") == "STRING")
+            yield from map(_literal, strings)
 
 
 def slopes(node: Node, column: str, label: str | None) -> set[int]:
