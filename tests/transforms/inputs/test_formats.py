@@ -115,6 +115,15 @@ def test_json_that_is_refused_is_explained(tmp_path, monkeypatch, data, cause):
         formats.inspect(write(tmp_path, "a.json", data))
 
 
+@pytest.mark.parametrize("fence", ["```", "~~~~"])
+def test_a_code_fence_around_csv_is_no_row_and_one_in_a_cell_stays(tmp_path, fence):
+    blocks = [f'"a\n{fence}\nb",1', f"{fence},0"]
+    text = "".join(f"{fence}csv\ntext,label\n{block}\n{fence} \n" for block in blocks)
+    [file] = list_inputs([fill(tmp_path, {"a.csv": text.encode()})], labels=True)
+    expected = [{"text": f"a\n{fence}\nb", "label": "1"}, {"text": fence, "label": "0"}]
+    assert rows_of(file) == expected
+
+
 def test_the_deepest_nesting_allowed_can_be_written_and_read_back(tmp_path):
     deep = json.loads("[" * 32 + "1" + "]" * 32)
     table, _ = together(fill(tmp_path, {"a.jsonl": lines([{"x": deep}])}))

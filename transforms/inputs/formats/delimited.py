@@ -1,6 +1,7 @@
 """CSV and TSV, for labels, as spreadsheets save them. Arrow's own reader cannot name a line."""
 
 import csv
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice, zip_longest
@@ -14,6 +15,7 @@ from edusieve.transforms.inputs.formats.base import MAX_PAGE_BYTES, InputFile, R
 ENDING = r"\.[ct]sv" + base.COMPRESSED
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
+_FENCE = re.compile(r"(`{3,}|~{3,})\w*")  # Around a table that was copied from Markdown.
 _reader = partial(csv.reader, skipinitialspace=True)
 
 
@@ -27,7 +29,7 @@ def _table(rows: list[from_json.Record]) -> pa.Table:
 
 
 def _rows(file: InputFile) -> Iterator[Row]:
-    """Empty rows, and the header again where files were joined, are not rows."""
+    """Empty rows, code fences, and the header again where files were joined, are not rows."""
     csv.field_size_limit(MAX_PAGE_BYTES)
     lines = _lines(file)
     titles, header, delimiter = _find_header(lines)
@@ -45,7 +47,8 @@ def _rows(file: InputFile) -> Iterator[Row]:
                     f"{len(names)}; text that holds {delimiter!r} needs double quotes around it"
                 )
             bare = [cell.strip() for cell in cells]
-            if any(bare) and bare != names:
+            is_fence = len(bare) == 1 and _FENCE.fullmatch(bare[0])
+            if any(bare) and bare != names and not is_fence:
                 yield Row(_named(names, cells), sum(map(len, cells)))
             line = titles + reader.line_num + 1
     except csv.Error as error:
