@@ -1,4 +1,7 @@
-"""Read a file of a crawl in one request, from a server that may refuse for hours."""
+"""Fetch from a store that may refuse for a while, which is never blamed on the file.
+
+`retried` repeats one request for a minute or two. A crawl's `Download` waits for hours.
+"""
 
 import io
 import logging
@@ -9,26 +12,42 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import count
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
+import tenacity
+
+from edusieve.models.errors import first_line
 from edusieve.models.urls import filesystem
-from edusieve.transforms.inputs import retries
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 COMMON_CRAWL = "https://data.commoncrawl.org"
-PATIENCE = 24 * 3600.0  # seconds without a byte
-_LONGEST_WAIT, _LONGEST_ASKED_WAIT, _TIMEOUT = 60.0, 900.0, 120.0
-_FEW_TRIES = 5
+ATTEMPTS = 9
+_FEW_ATTEMPTS = 5  # for a URL that may be wrong
+# These are seconds.
+FIRST_WAIT = 0.5
+_LONGEST_WAIT = 60.0
+_LONGEST_ASKED_WAIT = 900.0
+_TIMEOUT = 120.0
+PATIENCE = 24 * 3600.0  # How long a download may go without a byte.
 _BLOCK = 32 << 20  # A store that is not plain HTTP is read in ranges of this size.
 _WANTS_CREDENTIALS = re.compile(
     r"access ?denied|credential|authenticat|authoriz|accesskey|anonymous|signature", re.IGNORECASE
 )
+# By name, since each store's client has its own, and importing them all is slow.
+_DROPPED = {
+    *("ConnectionError", "TimeoutError"),  # Python, requests and botocore
+    *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
+    *("Timeout", "ProtocolError", "SSLError"),  # requests and urllib3
+    *("TransportError", "HTTPClientError", "IncompleteReadError"),  # httpx and botocore
+}
 
 
-class RefusedError(retries.UnreachableError):
-    """The server may well answer later."""
+class RefusedError(OSError):
+    """The server may well answer later, so this fails the bundle, and a cluster tries again."""
 
     def __init__(self, message: str, status: int | None = None, wait: float = 0.0) -> None:
         super().__init__(message)
@@ -56,12 +75,12 @@ def watched(watcher: Watcher) -> Iterator[None]:
 
 
 class _Backoff:
-    """One for all files of a process, so that an outage is not met anew with each file."""
+    """Waits that double with each refusal."""
 
     refusals = 0  # in a row
 
     def wait_out(self, refusal: RefusedError) -> None:
-        usual = min(_LONGEST_WAIT, retries.FIRST_WAIT * 2.0 ** min(self.refusals - 1, 10))
+        usual = min(_LONGEST_WAIT, FIRST_WAIT * 2.0 ** min(self.refusals, 10))
         seconds = max(usual * random.uniform(0.5, 1), min(refusal.wait, _LONGEST_ASKED_WAIT))
         self.refusals += 1
         log.warning("%s. Waiting %.1f s.", refusal, seconds)
@@ -69,11 +88,37 @@ class _Backoff:
         time.sleep(seconds)
 
 
+# One for all downloads of a process, so that an outage is not met anew with each file.
 backoff = _Backoff()
 
 
+def retried(url: str, request: Callable[[], T]) -> T:
+    """Briefly, since most stores' clients have retried by themselves before we see an error."""
+    stop = tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(_TIMEOUT)
+    try:
+        return _repeat(url, request, stop, _Backoff())
+    except RefusedError as refusal:
+        raise RefusedError(f"{refusal}, on every try") from refusal
+
+
+def _repeat(url: str, request: Callable[[], T], stop: Any, waits: _Backoff) -> T:
+    def attempt() -> T:
+        try:
+            return request()
+        except Exception as error:
+            if cause := _passing(error):
+                raise RefusedError(f"Cannot reach {url}: {cause}") from error
+            raise
+
+    def wait(state: Any) -> None:
+        waits.wait_out(state.outcome.exception())
+
+    refused = tenacity.retry_if_exception_type(RefusedError)
+    return tenacity.Retrying(retry=refused, stop=stop, before_sleep=wait, reraise=True)(attempt)
+
+
 class Download(io.RawIOBase):
-    """Nothing is kept on disk. After a break it goes on from the byte that it had reached."""
+    """A file in one request, none of it kept on disk. After a break it goes on where it was."""
 
     def __init__(self, url: str, *, may_be_wrong: bool = False) -> None:
         """A URL that `may_be_wrong` gets only a few tries, unless its server says it is busy."""
@@ -85,17 +130,9 @@ class Download(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        deadline = time.monotonic() + PATIENCE
-        for tries in count(1):
-            try:
-                data = self._read(len(buffer))
-                break
-            except RefusedError as refusal:
-                self._disconnect()
-                if time.monotonic() > deadline or not self._may_wait(refusal, tries):
-                    raise
-                backoff.wait_out(refusal)
-        backoff.refusals, buffer[: len(data)] = 0, data
+        data = _repeat(self._url, partial(self._read, len(buffer)), self._gives_up, backoff)
+        backoff.refusals = 0
+        buffer[: len(data)] = data
         self._position += len(data)
         self._watcher.report(bytes=len(data))
         return len(data)
@@ -104,11 +141,14 @@ class Download(io.RawIOBase):
         self._disconnect()
         super().close()
 
-    def _may_wait(self, refusal: RefusedError, tries: int) -> bool:
-        if self._may_be_wrong:  # Only Common Crawl says "busy" with a 403.
-            is_forbidden = refusal.status == 403 and not self._url.startswith(COMMON_CRAWL)
-            return tries < _FEW_TRIES or not (refusal.status is None or is_forbidden)
-        return self._position > 0 or self._watcher.waits_to_begin
+    def _gives_up(self, state: Any) -> bool:
+        if state.seconds_since_start > PATIENCE:
+            return True
+        if not self._may_be_wrong:
+            return not (self._position or self._watcher.waits_to_begin)
+        status = state.outcome.exception().status
+        is_busy = status is not None and not _may_be_private(self._url, status)
+        return state.attempt_number >= _FEW_ATTEMPTS and not is_busy
 
     def _disconnect(self) -> None:
         if stream := self._stream:
@@ -120,9 +160,8 @@ class Download(io.RawIOBase):
             if self._stream is None:
                 self._connect()
             return bytes(self._stream.read(size))
-        except Exception as error:  # Each store has its own exceptions.
-            if cause := retries.passing(error):
-                raise RefusedError(f"{self._url}: {cause}") from error
+        except Exception:
+            self._disconnect()
             raise
 
     def _connect(self) -> None:
@@ -151,10 +190,50 @@ class Download(io.RawIOBase):
 def _failure(url: str, response: Any, by_range: bool) -> OSError:
     status, said = response.status_code, f"the server answered {response.status_code}"
     challenge = "WWW-Authenticate" in response.headers or status == 401
-    may_be_private = status == 403 and not url.startswith(COMMON_CRAWL)
+    may_be_private = _may_be_private(url, status)
     if challenge or (may_be_private and _WANTS_CREDENTIALS.search(response.text[:4000])):
         return PermissionError(f"{said}, and wants credentials")
     if status in (403, 408, 429) or status >= 500 or by_range:
         asked = response.headers.get("Retry-After", "")
-        return RefusedError(f"{url}: {said}", status, float(asked) if asked.isdecimal() else 0)
+        wait = float(asked) if asked.isdecimal() else 0
+        return RefusedError(f"Cannot reach {url}: {said}", status, wait)
     return FileNotFoundError(said) if status in (404, 410) else OSError(said)
+
+
+def _may_be_private(url: str, status: int) -> bool:
+    """Only Common Crawl is known to say "busy" with a 403."""
+    return status == 403 and not url.startswith(COMMON_CRAWL)
+
+
+def _passing(error: BaseException | None) -> str | None:
+    """What went wrong, if it may pass. Clients wrap their errors, some as a missing file."""
+    while error is not None and not isinstance(error, RefusedError):
+        if status := _status(error):
+            may_pass = status in (408, 429) or status >= 500
+            return f"the server answered {status}" if may_pass else None
+        if _DROPPED & {kind.__name__ for kind in type(error).__mro__}:
+            return f"the connection failed ({first_line(error)})"
+        error = error.__cause__
+    return None
+
+
+def _status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    places = ((response, "status_code"), (error, "status"), (error, "code"))
+    found = (getattr(holder, name, None) for holder, name in places)
+    return next((code for code in found if isinstance(code, int) and code >= 400), None)
+
+
+def _show_hub_waits(record: logging.LogRecord) -> bool:
+    """The hub's client waits out a rate limit, for minutes, and says so only in its own log."""
+    if record.getMessage().startswith("Rate limited"):
+        log.warning("Hugging Face: %s HF_TOKEN raises the limit.", record.getMessage())
+        return False
+    return logging.getLogger("huggingface_hub").isEnabledFor(record.levelno)
+
+
+_hub_log = logging.getLogger("huggingface_hub.utils._http")
+_hub_log.setLevel(logging.DEBUG)
+_hub_log.addFilter(_show_hub_waits)

@@ -4,13 +4,17 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 
-from edusieve.models.errors import EdusieveError, first_line
-from edusieve.transforms.inputs import formats, retries, storage
-from edusieve.transforms.inputs.finding import common_crawl, globs, path_lists, side_files
-from edusieve.transforms.inputs.finding.lake_tables import LakeTables
+from edusieve.models.errors import EdusieveError
+from edusieve.transforms.inputs import formats, storage
+from edusieve.transforms.inputs.finding import (
+    common_crawl,
+    globs,
+    lake_tables,
+    path_lists,
+    side_files,
+)
 from edusieve.transforms.inputs.finding.walking import Found, absolute, walk
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.storage import size_and_stamp
@@ -43,7 +47,7 @@ def list_inputs(
     roots = [globs.root(pattern) for pattern in patterns]
     exclude = [globs.resolve(pattern, roots) for pattern in exclude]
     lists = path_lists.expand(list(filter(path_lists.is_list, patterns)), crawl_root, sample)
-    own, tables = (f"{output}/",) if output else (), LakeTables()
+    listings: dict[str, list[Found]] = {}
     found: list[Found] = []
     reasons: dict[str, str] = {}  # why a file or a folder is left out
     for pattern in dict.fromkeys(patterns):
@@ -55,13 +59,11 @@ def list_inputs(
                 else:
                     found.append(one)
             continue
-        chosen: list[Found] = []
-        with _listing(pattern, pattern in may_be_empty):
-            listed = [one for one in walk(pattern) if not one.file.url.startswith(own)]
-            chosen, others = side_files.sort_out(listed, pattern, exclude, text_column)
-            tables.refuse(pattern, listed, chosen)
-            found += chosen
-            reasons |= others
+        with storage.explained(f"Cannot list {pattern}", "Check the path and your access."):
+            listings[pattern] = _listing(pattern, output, pattern in may_be_empty)
+            chosen, others = side_files.sort_out(listings[pattern], pattern, exclude, text_column)
+        found += chosen
+        reasons |= others
         if not chosen and pattern not in may_be_empty:
             raise EdusieveError(
                 f"No input files in {pattern}. Check the path and --exclude. "
@@ -69,6 +71,7 @@ def list_inputs(
             )
         if not chosen:
             log.info("No input files are left in %s.", pattern)
+    lake_tables.refuse_tables(listings, {one.file.url for one in found})
     companions = common_crawl.companions(found, raw)
     reasons |= companions
     # With nothing else to read, the refusal says more than an empty run would.
@@ -95,19 +98,15 @@ def unchanged(file: InputFile) -> bool:
     return storage.stamp(info) == file.stamp if storage.version(info) else info["size"] == file.size
 
 
-@contextmanager
-def _listing(pattern: str, may_be_empty: bool) -> Iterator[None]:
+def _listing(pattern: str, output: str | None, may_be_empty: bool) -> list[Found]:
     try:
-        yield
-    except (EdusieveError, retries.UnreachableError):
-        raise
-    except Exception as error:  # Each store has its own exceptions.
+        listed = walk(pattern)
+    except FileNotFoundError:
         # On a store, an emptied folder is gone. On a disk, a missing one may be unmounted.
-        emptied = isinstance(error, FileNotFoundError) and not storage.is_local(pattern)
-        if not (emptied and may_be_empty):
-            raise EdusieveError(
-                f"Cannot list {pattern}: {first_line(error)}. Check the path and your access."
-            ) from error
+        if may_be_empty and not storage.is_local(pattern):
+            return []
+        raise
+    return [one for one in listed if not (output and one.file.url.startswith(f"{output}/"))]
 
 
 def _refuse_unreadable(chosen: list[Found], labels: bool, raw: bool) -> None:

@@ -11,7 +11,7 @@ from typing import IO, Any
 from fsspec.spec import AbstractBufferedFile
 
 from edusieve.models.urls import filesystem
-from edusieve.transforms.inputs.retries import retried
+from edusieve.transforms.inputs.download import retried
 
 BLOCK = 8 << 20
 _FIRST_BLOCK = 64 << 10

@@ -87,7 +87,9 @@ def sample_pages(
         while True:
             random = np.random.default_rng([seed, 1])
             weights = _thin([file.size for file in files], [*map(_cost, files)], budget, random)
-            drawn = [copies.enter_context(formats.fetched(files[index])) for index in weights]
+            drawn = [files[index] for index in weights]
+            for file in drawn:
+                copies.enter_context(formats.fetched(file))
             layouts = list(pool.map(inspect, drawn))
             parts = _parts_to_read(drawn, layouts, list(weights.values()), budget, random)
             rows = sum(part.stop - part.start for part in parts)

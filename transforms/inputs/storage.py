@@ -1,5 +1,6 @@
 """Local paths and fsspec URLs: files appear whole or not at all, and listings are fresh."""
 
+import errno
 import hashlib
 import json
 import os
@@ -8,7 +9,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any
 
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.models.urls import COMMIT_ON_UPLOAD, filesystem, is_local
-from edusieve.transforms.inputs.retries import retried
+from edusieve.transforms.inputs.download import RefusedError, retried
 
 # Where the stores tell a file's version, the surest first.
 _VERSION_KEYS = "generation etag ETag blob_id LastModified Last-Modified mtime created".split()
@@ -81,15 +82,32 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
 
 
+def checksum(url: str) -> str:
+    """The SHA-256 of a file's bytes."""
+    fs, path = filesystem(url)
+    with fs.open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 @contextmanager
-def _naming(url: str) -> Iterator[None]:
-    """Each store has its own exceptions, raised once its client's retries are spent."""
+def explained(failure: str, advice: str, kind: type[Exception] = EdusieveError) -> Iterator[None]:
+    """Each store, codec and parser has its own exceptions, which become "failure: cause. advice".
+
+    Our own errors pass unchanged, as do an outage and a lack of memory or disk.
+    """
     try:
         yield
+    except (EdusieveError, RefusedError, MemoryError):
+        raise
     except Exception as error:
-        if is_local(url) or isinstance(error, EdusieveError | MemoryError):
+        if getattr(error, "errno", None) == errno.ENOSPC:
             raise
-        raise OSError(f"Cannot use {url}: {first_line(error)}") from error
+        raise kind(f"{failure}: {first_line(error)}. {advice}".rstrip()) from error
+
+
+def _naming(url: str) -> AbstractContextManager[None]:
+    """A disk's errors name their file already, and a store's may not."""
+    return nullcontext() if is_local(url) else explained(f"Cannot use {url}", "", OSError)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edusieve.pipelines import prepare
-from edusieve.transforms.inputs import retries
+from edusieve.transforms.inputs import download
 from edusieve.transforms.inputs.finding.path_lists import evenly_spread
 from tests.crawls import articles, save_warc
 from tests.curating import ROOT
@@ -59,7 +59,7 @@ def paths(space, monkeypatch):
 
     tokens.vocabulary_file()  # The hub's cache is filled before the guard on sockets begins.
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.002)
+    monkeypatch.setattr(download, "FIRST_WAIT", 0.002)
     return make_mirror(space.input, 8)
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from edusieve.models.errors import EdusieveError
-from edusieve.transforms.inputs import retries
+from edusieve.transforms.inputs import download
 from edusieve.transforms.inputs.listing import absolute, list_inputs
 from tests import stores
 from tests.transforms.inputs.files import fill, lines, parquet, rows_of
@@ -98,7 +98,7 @@ def test_a_line_of_a_list_that_leads_nowhere_is_named(tmp_path, line):
 
 @pytest.mark.parametrize("fault", [403, stores.HANG_UP])
 def test_a_list_is_waited_for_only_while_its_server_is_busy(monkeypatch, fault):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.0001)
+    monkeypatch.setattr(download, "FIRST_WAIT", 0.0001)
     path = "crawl-data/CC-MAIN-2024-10/warc/a.warc.gz"
     with stores.web({"all.paths.gz": gzip.compress(path.encode())}) as gate:
         url, options = f"{gate.url}/all.paths.gz", {"raw": True, "crawl_root": gate.url}

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from edusieve.transforms.inputs import formats, remote, retries, sample
+from edusieve.transforms.inputs import download, formats, remote, sample
 from edusieve.transforms.inputs.listing import list_inputs, unchanged
 from edusieve.transforms.inputs.sample import sample_pages
 from edusieve.transforms.inputs.storage import Folder
@@ -28,7 +28,7 @@ def pages(count, seed=0, size=500):
 @pytest.fixture(autouse=True)
 def short_waits_and_little_memory(monkeypatch):
     monkeypatch.setattr(remote, "_recent", remote._Blocks(3 << 20))
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(download, "FIRST_WAIT", 0.001)
 
 
 @contextmanager
@@ -64,10 +64,10 @@ def test_a_large_row_group_is_streamed_and_fetched_once(monkeypatch):
 def test_a_file_with_no_index_is_fetched_once_and_only_as_far_as_it_is_read(monkeypatch):
     monkeypatch.setattr(remote, "_recent", remote._Blocks(0))
     data = gzip.compress(lines(rows := pages(6000)), 1)
-    with served("a.jsonl.gz", data) as (gate, listed), formats.fetched(listed) as file:
+    with served("a.jsonl.gz", data) as (gate, file), formats.fetched(file):
         assert formats.inspect(file, 100).rows == 101
         assert sum(gate.sent) < len(data) / 10
-        assert (formats.inspect(file).rows, rows_of(file), file) == (6000, rows, listed)
+        assert (formats.inspect(file).rows, rows_of(file)) == (6000, rows)
         assert len(data) <= sum(gate.sent) < 1.05 * len(data)
 
 
@@ -103,7 +103,7 @@ def test_passing_errors_are_retried_and_lasting_ones_are_not_blamed_on_the_file(
         gate.fault = lambda request: fault
         file = replace(file, stamp="nothing of this one is kept")
         for action in (rows_of, formats.inspect, unchanged, lambda one: list_inputs([one.url])):
-            with pytest.raises(retries.UnreachableError, match=name):
+            with pytest.raises(download.RefusedError, match=name):
                 action(file)
         gate.fault = lambda request: 403
         gate.requests.clear()
@@ -116,12 +116,12 @@ def test_passing_errors_are_retried_and_lasting_ones_are_not_blamed_on_the_file(
 def test_errors_that_outlast_a_stores_own_retries_are_known_as_passing(protocol, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     monkeypatch.setattr("gcsfs.retry.is_retriable", lambda error: False)
-    monkeypatch.setattr(retries, "ATTEMPTS", 2)
+    monkeypatch.setattr(download, "ATTEMPTS", 2)
     with {"gs": stores.gcs, "s3": stores.s3}[protocol]() as gate:
         folder = Folder(f"{protocol}://bucket/{uuid.uuid4().hex}")
         folder.write("a.jsonl", lines(pages(3)))
         [file] = list_inputs([folder.url])
-        for status, error in ((429, retries.UnreachableError), (403, formats.InputError)):
+        for status, error in ((429, download.RefusedError), (403, formats.InputError)):
             gate.fault = lambda request, status=status: status
             with pytest.raises(error):
                 rows_of(file)
@@ -139,4 +139,4 @@ def test_the_hub_is_retried_and_waiting_on_its_rate_limit_is_shown(caplog):
 
         gate.answer = limit_once
         assert rows_of(list_inputs(["hf://datasets/org/crawl"])[0]) == rows
-    assert "answered 429. Trying again" in caplog.text and "Hugging Face: Rate limit" in caplog.text
+    assert "answered 429. Waiting" in caplog.text and "Hugging Face: Rate limit" in caplog.text

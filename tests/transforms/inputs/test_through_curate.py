@@ -7,7 +7,7 @@ import fsspec
 import pyarrow.parquet as pq
 import pytest
 
-from edusieve.transforms.inputs import remote, retries
+from edusieve.transforms.inputs import download, remote
 from tests import stores
 from tests.support import fineweb, texts
 from tests.transforms.inputs.files import fill, lines, parquet
@@ -79,7 +79,7 @@ def test_a_run_fetches_its_input_about_twice_and_a_trial_little(space, rows, lay
 
 
 def test_a_lasting_outage_stops_the_run_without_blaming_the_file(space, monkeypatch, capsys):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(download, "FIRST_WAIT", 0.001)
     with stores.web({"a.parquet": parquet([{"text": "cell"}])}) as gate:
         gate.fault = lambda request: (
             429 if request.headers.get("Range", "").startswith("bytes=4-") else None

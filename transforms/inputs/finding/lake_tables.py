@@ -2,33 +2,35 @@
 
 import glob
 import re
-from collections.abc import Iterable
 
 from edusieve.models.errors import EdusieveError
-from edusieve.transforms.inputs import formats, retries, storage
+from edusieve.transforms.inputs import download, formats, storage
 from edusieve.transforms.inputs.finding.walking import Found
 
-_MARKS = {
+_TABLES = {
     "Delta": re.compile(r"(.*?)/_delta_log/.*"),
     "Hudi": re.compile(r"(.*?)/\.hoodie/.*"),
     "Iceberg": re.compile(r"(.*)/metadata/v?\d+(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?"),
 }
 
 
-class LakeTables:
-    def __init__(self) -> None:
-        self._roots: dict[str, str] = {}
-        self._looked_in: set[str] = set()
+def refuse_tables(listings: dict[str, list[Found]], chosen: set[str]) -> None:
+    """Delta, Hudi and Iceberg tables' files also hold deleted and replaced rows.
 
-    def refuse(self, pattern: str, listed: list[Found], chosen: list[Found]) -> None:
-        """Raises if a file that was chosen from this pattern's listing lies in a table."""
-        self._note(one.file.url for one in listed)
-        indexed = [one.file.url for one in chosen if formats.is_indexed(one.file)]
+    `listings` holds all that each pattern reaches, and `chosen` the URLs that are to be read.
+    """
+    urls, places = [], set[str]()
+    for pattern, listed in listings.items():
+        urls += [one.file.url for one in listed]
+        indexed = [
+            file.url for file, *_ in listed if file.url in chosen and formats.is_indexed(file)
+        ]
         # A folder's listing shows the tables below it. One above it is the same for all its files.
-        for url in indexed if glob.has_magic(pattern) else indexed[:1]:
-            self._look_around(url)
-        for root, kind in self._roots.items():
-            if any(one.file.url.startswith(f"{root}/") for one in chosen):
+        places.update(*map(_log_folders, indexed if glob.has_magic(pattern) else indexed[:1]))
+    urls += [f"{place}/{name}" for place in places for name in _names_in(place)]
+    for kind, mark in _TABLES.items():
+        for root in sorted({match[1] for match in map(mark.fullmatch, urls) if match}):
+            if any(url.startswith(f"{root}/") for url in chosen):
                 raise EdusieveError(
                     f"{root} holds a table in the {kind} format, whose files also have deleted and "
                     "replaced rows. Export its current rows as plain Parquet, for instance with "
@@ -36,30 +38,22 @@ class LakeTables:
                     "or leave it out with --exclude."
                 )
 
-    def _note(self, urls: Iterable[str]) -> None:
-        for url in urls:
-            for kind, mark in _MARKS.items():
-                if match := mark.fullmatch(url):
-                    self._roots[match[1]] = kind
 
-    def _look_around(self, url: str) -> None:
-        """For a file that was reached without listing its table's own folder."""
-        if "::" in url or url.startswith("http"):  # Neither can be listed from a file's URL.
-            return
-        folder = re.sub(r"(/[^/=]+=[^/]*)*/[^/]*$", "", url)
-        above_data = url.rpartition("/data/")[0]
-        places = [f"{folder}/_delta_log", f"{folder}/.hoodie"]
-        for place in places + ([f"{above_data}/metadata"] if above_data else []):
-            if place not in self._looked_in:
-                self._looked_in.add(place)
-                self._note(f"{place}/{name}" for name in _names_in(place))
+def _log_folders(url: str) -> list[str]:
+    """Where a table that holds this file would keep its log."""
+    if "::" in url or url.startswith("http"):  # Neither can be listed from a file's URL.
+        return []
+    folder = re.sub(r"(/[^/=]+=[^/]*)*/[^/]*$", "", url)
+    places = [f"{folder}/_delta_log", f"{folder}/.hoodie"]
+    above_data = url.rpartition("/data/")[0]
+    return [*places, f"{above_data}/metadata"] if above_data else places
 
 
 def _names_in(folder: str) -> list[str]:
     try:
         fs, path = storage.filesystem(folder)
-        found = retries.retried(folder, lambda: fs.ls(path, detail=False))
-    except retries.UnreachableError:
+        found = download.retried(folder, lambda: fs.ls(path, detail=False))
+    except download.RefusedError:
         raise
     except Exception:  # Mostly it is not there. Access may also end at the input's own folder.
         return []

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice, zip_longest
 from typing import TypeVar
 
-from edusieve.models.errors import EdusieveError, first_line
-from edusieve.transforms.inputs import download, formats, retries, storage
+from edusieve.models.errors import EdusieveError
+from edusieve.transforms.inputs import download, formats, storage
 from edusieve.transforms.inputs.download import COMMON_CRAWL
 from edusieve.transforms.inputs.finding.walking import Found, walk
 from edusieve.transforms.inputs.formats.base import BY_NAME, InputFile
@@ -68,26 +68,22 @@ def _by_name(url: str) -> Found | None:
 
 
 def _look_up(url: str) -> list[Found]:
-    try:
+    advice = "Check that it is there, and your access."
+    with storage.explained(f"A list names {url}, which cannot be used", advice):
         return walk(url)
-    except FileNotFoundError:
-        raise EdusieveError(f"A list names {url}, which is not there. Mend the list.") from None
-    except (EdusieveError, retries.UnreachableError):
-        raise
-    except Exception as error:  # Each store has its own exceptions.
-        raise EdusieveError(
-            f"A list names {url}, which cannot be used: {first_line(error)}. "
-            "Check the list and your access."
-        ) from error
 
 
 def _urls(url: str, root: str | None) -> list[str]:
     lines = list(dict.fromkeys(filter(None, map(str.strip, _read(url).splitlines()))))
     if not lines or lines[0].endswith(".arc.gz"):
         raise EdusieveError(f"{url} {_ARC if lines else 'names no file. Check the list.'}")
-    folder, mirror = url.rpartition("/")[0], _IN_A_CRAWL.fullmatch(url)
-    beside = folder if os.path.isdir(f"{folder}/crawl-data") else COMMON_CRAWL
-    root = storage.canonical(root) if root else mirror[1] if mirror else beside
+    folder = url.rpartition("/")[0]
+    if root:
+        root = storage.canonical(root)
+    elif mirror := _IN_A_CRAWL.fullmatch(url):
+        root = mirror[1]
+    else:
+        root = folder if os.path.isdir(f"{folder}/crawl-data") else COMMON_CRAWL
     return [_url_of(line, root if line.startswith("crawl-data/") else folder) for line in lines]
 
 
@@ -97,17 +93,14 @@ def _url_of(line: str, folder: str) -> str:
 
 
 def _read(url: str) -> str:
-    try:
-        with download.Download(url, may_be_wrong=True) as stream:
-            return gzip.decompress(stream.readall()).decode("utf-8-sig")
-    except download.RefusedError as refusal:
-        raise EdusieveError(f"Cannot read {refusal}. Check the URL and your access.") from None
-    except FileNotFoundError:
-        raise EdusieveError(
-            f"There is no {url}. Check the crawl's name, such as CC-MAIN-2024-10, and any "
-            "--crawl-root, which is the folder above crawl-data/."
-        ) from None
-    except Exception as error:  # Each store has its own exceptions.
-        raise EdusieveError(
-            f"Cannot read {url}: {first_line(error)}. Check the list and your access."
-        ) from error
+    with storage.explained(f"Cannot read {url}", "Check the list and your access."):
+        try:
+            with download.Download(url, may_be_wrong=True) as stream:
+                return gzip.decompress(stream.readall()).decode("utf-8-sig")
+        except download.RefusedError as refusal:
+            raise EdusieveError(f"{refusal}. Check the URL and your access.") from None
+        except FileNotFoundError:
+            raise EdusieveError(
+                f"There is no {url}. Check the crawl's name, such as CC-MAIN-2024-10, and any "
+                "--crawl-root, which is the folder above crawl-data/."
+            ) from None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edusieve.transforms.inputs import retries, storage
+from edusieve.transforms.inputs import download, storage
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.formats.implied import PARTITION
 
@@ -23,7 +23,7 @@ def walk(pattern: str) -> list[Found]:
     if storage.is_local(pattern):
         found = list(_walk_local(absolute(pattern.removeprefix("file://"))))
     else:
-        found = retries.retried(pattern, lambda: list(_walk_store(pattern)))
+        found = download.retried(pattern, lambda: list(_walk_store(pattern)))
     return sorted(found, key=lambda one: one.file.url)
 
 

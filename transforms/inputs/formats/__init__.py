@@ -1,17 +1,15 @@
 """The one reader for every command: `inspect` a file, then `read` its rows as Arrow tables."""
 
-import errno
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from types import ModuleType
 
 import pyarrow as pa
 
-from edusieve.models.errors import EdusieveError, first_line
-from edusieve.transforms.inputs import remote, retries, schemas, storage
+from edusieve.transforms.inputs import remote, schemas, storage
 from edusieve.transforms.inputs.datatypes import notes
 from edusieve.transforms.inputs.formats import arrow, delimited, implied, jsonl, parquet, warc, wet
 from edusieve.transforms.inputs.formats.base import (
@@ -30,8 +28,13 @@ _FORMATS = (parquet, jsonl, arrow, wet, warc, delimited)
 
 
 def names(labels: bool = False, raw: bool = False) -> str:
-    pages = "Parquet (.parquet), Arrow (.arrow), JSON (.jsonl, .json; also .gz, .zst, .bz2 or .xz)"
-    return f"{pages}{', CSV' * labels}{', WARC (.warc.gz)' * raw} or WET (.wet.gz)"
+    """The formats that a command reads, for a message."""
+    known = "Parquet (.parquet), Arrow (.arrow), JSON (.jsonl, .json; also .gz, .zst, .bz2 or .xz)"
+    if labels:
+        known += ", CSV"
+    if raw:
+        known += ", WARC (.warc.gz)"
+    return f"{known} or WET (.wet.gz)"
 
 
 def is_readable(file: InputFile, labels: bool = False) -> bool:
@@ -58,12 +61,10 @@ def stem(file: InputFile) -> str:
     return _split_name(file)[1]
 
 
-@contextmanager
-def fetched(file: InputFile) -> Iterator[InputFile]:
+def fetched(file: InputFile) -> AbstractContextManager[None]:
     """Meanwhile, what is read of a remote file with no index is kept on disk, and fetched once."""
     needs_no_copy = storage.is_local(file.url) or is_indexed(file)
-    with nullcontext() if needs_no_copy else remote.copied(file.url, file.stamp):
-        yield file
+    return nullcontext() if needs_no_copy else remote.copied(file.url, file.stamp)
 
 
 def inspect(file: InputFile, limit: int | None = None, text_column: str = "text") -> Layout:
@@ -150,8 +151,9 @@ def require_text(file: InputFile, layout: Layout, column: str) -> None:
 
 
 def _scan(file: InputFile, limit: int | None) -> Layout:
-    schema, rows, dumps, repaired = pa.schema([]), 0, set[str | None](), 0
-    stop, dump_types = None if limit is None else limit + 1, set()
+    schema, rows, repaired = pa.schema([]), 0, 0
+    dumps, dump_types = set[str | None](), set()
+    stop = None if limit is None else limit + 1
     # HTML goes into no shard, so here it need not be unpacked.
     columns = warc.page_columns(file).names if is_raw(file) else None
     for table in read(file, stop=stop, columns=columns):
@@ -190,17 +192,6 @@ def _split_name(file: InputFile) -> tuple[ModuleType | None, str]:
     return None, file.name
 
 
-@contextmanager
-def _blaming(file: InputFile) -> Iterator[None]:
-    """An error becomes this file's, unless it lies with the machine or the network."""
-    try:
-        yield
-    except (EdusieveError, MemoryError, retries.UnreachableError):
-        raise
-    except Exception as error:  # Each codec, parser and store has its own exceptions.
-        if getattr(error, "errno", None) == errno.ENOSPC:
-            raise
-        raise InputError(
-            f"Cannot read {file.url}: {first_line(error)}. "
-            "Mend or replace the file, or leave it out with --exclude."
-        ) from error
+def _blaming(file: InputFile) -> AbstractContextManager[None]:
+    advice = "Mend or replace the file, or leave it out with --exclude."
+    return storage.explained(f"Cannot read {file.url}", advice, InputError)
