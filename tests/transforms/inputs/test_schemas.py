@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.formats import base
+from edusieve.transforms.sql.expressions import Expression
 from tests.transforms.inputs.files import fill, lines, parquet, together
 
 NAN = float("nan")
@@ -117,6 +118,21 @@ def test_finished_rows_are_widened_again():
     expected = [{"a": "1", "b": ["true"], "c": None}, None, dict.fromkeys("abc")]
     assert schemas.conform(table, schema)["m"].to_pylist() == expected
     assert schemas.conform(table.slice(1), schema)["m"].to_pylist() == expected[1:]
+
+
+@pytest.mark.parametrize("as_map", [False, True])
+def test_a_field_that_is_always_null_in_a_list_survives_widening_and_rules(as_map):
+    def table(**item):
+        items = pa.array([None, [item] * 5])
+        if not as_map:
+            return pa.table({"x": items})
+        return pa.table({"x": pa.MapArray.from_arrays([0, 2], ["j", "k"], items)})
+
+    one, wide = table(a=None, b=1), table(a=None, b=1.0)
+    assert schemas.conform(one, schemas.widen(one.schema, wide.schema)).equals(wide)
+    sql = "x['k'][5].b = 1" if as_map else "x[5].b = 1"
+    holds = Expression.checked("--where", sql, "BOOLEAN", one.schema).holds(one)
+    assert holds.tolist() == ([True] if as_map else [False, True])
 
 
 def is_kept(value, found):

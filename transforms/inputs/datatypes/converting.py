@@ -46,6 +46,8 @@ def nest(values: pa.Array, children: list[pa.Array], kind: pa.DataType) -> pa.Ar
     offsets = pa.array(_offsets(values), pa.int32())
     if pa.types.is_map(kind):
         return pa.MapArray.from_arrays(offsets, *children, type=kind, mask=mask)
+    if pa.types.is_list(kind):  # Arrow's cast would damage a list with a field of type null.
+        return pa.ListArray.from_arrays(offsets, *children, type=kind, mask=mask)
     return pa.ListArray.from_arrays(offsets, *children, mask=mask).cast(kind)
 
 

@@ -102,7 +102,11 @@ def entries(values: pa.Array) -> pa.Array:
     """A map as a list of key and value pairs, and a list as it is."""
     if not pa.types.is_map(values.type):
         return values
-    return values.cast(pa.list_(pa.struct(children(values.type))))
+    # Arrow's cast would damage a map that holds anything of type null.
+    kind, buffers = pa.list_(values.values.type), values.buffers()[:2]
+    return pa.Array.from_buffers(
+        kind, len(values), buffers, offset=values.offset, children=[values.values]
+    )
 
 
 def child_values(values: pa.Array) -> list[pa.Array]:
