@@ -8,13 +8,7 @@ from dataclasses import replace
 
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.inputs import formats, storage
-from edusieve.transforms.inputs.finding import (
-    common_crawl,
-    globs,
-    lake_tables,
-    path_lists,
-    side_files,
-)
+from edusieve.transforms.inputs.finding import common_crawl, globs, path_lists, side_files
 from edusieve.transforms.inputs.finding.walking import Found, absolute, walk
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.storage import size_and_stamp
@@ -71,7 +65,7 @@ def list_inputs(
             )
         if not chosen:
             log.info("No input files are left in %s.", pattern)
-    lake_tables.refuse_tables(listings, {one.file.url for one in found})
+    side_files.refuse_tables(listings, {one.file.url for one in found})
     companions = common_crawl.companions(found, raw)
     reasons |= companions
     # With nothing else to read, the refusal says more than an empty run would.

@@ -45,13 +45,14 @@ class Slicer:
     def take(self, rows: int) -> Iterator[pa.Table]:
         """The next so many rows, or fewer where the stream ends."""
         while rows > 0:
-            if not len(self._rest) and (more := next(self._tables, None)) is not None:
+            if len(self._rest):
+                part, self._rest = self._rest[:rows], self._rest[rows:]
+                rows -= len(part)
+                yield part
+            elif (more := next(self._tables, None)) is not None:
                 self._rest = more
-                continue
-            if not len(part := self._rest.slice(0, rows)):
+            else:
                 return
-            self._rest, rows = self._rest.slice(len(part)), rows - len(part)
-            yield part
 
 
 class PageReader:

@@ -48,7 +48,8 @@ _copies: dict[object, tuple[IO[bytes], threading.Lock]] = {}
 def copied(url: str, stamp: str) -> Iterator[None]:
     """Meanwhile, the file is copied to disk as far as it is read, and read again from there."""
     with tempfile.TemporaryFile() as disk:
-        copy = disk, (lock := threading.Lock())
+        lock = threading.Lock()
+        copy = (disk, lock)
         is_first = _copies.setdefault((url, stamp), copy) is copy
         try:
             yield

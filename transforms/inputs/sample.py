@@ -74,7 +74,8 @@ def sample_pages(
         return layout
 
     def read(index: int, rows: list[int]) -> dict[Place, Page]:
-        file, layout, found = drawn[index], layouts[index], {}
+        file, layout = drawn[index], layouts[index]
+        found = {}
         extra = [name for name in columns if name in layout.schema.names]
         for row, table in _rows(file, layout, rows, list(dict.fromkeys([text_column, *extra]))):
             if (text := formats.texts(file, table, text_column)[0]) is not None:
@@ -168,7 +169,8 @@ def _parts_to_read(
     random: np.random.Generator,
 ) -> list[_Part]:
     """Remote row groups are thinned too, since each is fetched whole for one page."""
-    whole, groups, costs, left = [], [], [], budget
+    whole, groups, costs = [], [], []
+    left = budget
     for index, (file, layout) in enumerate(zip(files, layouts, strict=True)):
         if storage.is_local(file.url) or not formats.is_indexed(file):
             whole.append(_Part(index, 0, layout.rows, weights[index]))

@@ -6,7 +6,7 @@ from functools import lru_cache, reduce
 
 import pyarrow as pa
 
-from edusieve.transforms.inputs.datatypes import converting, notes, widening
+from edusieve.transforms.inputs.datatypes import notes, widening
 
 
 def is_text(field: pa.Field) -> bool:
@@ -88,4 +88,4 @@ def decode(text: str) -> pa.Schema:
 
 
 def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    return pa.chunked_array([converting.convert(chunk, kind) for chunk in column.chunks], kind)
+    return pa.chunked_array([widening.convert(chunk, kind) for chunk in column.chunks], kind)

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from edusieve.models.errors import EdusieveError, RuleError, first_line
 from edusieve.transforms.inputs import schemas
-from edusieve.transforms.inputs.datatypes import converting, notes, widening
+from edusieve.transforms.inputs.datatypes import notes, widening
 from edusieve.transforms.sql import trees
 
 Kind = Literal["BOOLEAN", "DOUBLE", "VARCHAR"]
@@ -89,7 +89,7 @@ def _readings(table: pa.Table, usual: pa.Field) -> Iterator[pa.Array]:
         kinds = [widening.wider(usual.with_type(own.type), usual).type, usual.type]
     for kind in kinds:
         with suppress(pa.ArrowException, ValueError, AttributeError):
-            yield _without_nan(converting.convert(own, kind))
+            yield _without_nan(widening.convert(own, kind))
 
 
 def _own_values(table: pa.Table, name: str) -> pa.Array:
@@ -99,7 +99,7 @@ def _own_values(table: pa.Table, name: str) -> pa.Array:
     if not spellings:
         return pa.nulls(len(table))
     kind = reduce(widening.wider, schemas.plain(table.select(spellings).schema)).type
-    columns = [converting.convert(table[one].combine_chunks(), kind) for one in spellings]
+    columns = [widening.convert(table[one].combine_chunks(), kind) for one in spellings]
     return pc.coalesce(*columns) if columns[1:] else columns[0]
 
 
@@ -110,7 +110,7 @@ def _without_nan(values: pa.Array) -> pa.Array:
     if not notes.children(values.type):
         return values
     children = [_without_nan(child) for child in notes.child_values(values)]
-    return converting.nest(values, children, values.type)
+    return widening.nest(values, children, values.type)
 
 
 def _project(text: str, table: pa.Table, rows: int = 0) -> duckdb.DuckDBPyRelation:

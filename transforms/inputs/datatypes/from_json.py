@@ -6,14 +6,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from edusieve.transforms.inputs.datatypes import converting, notes, widening
+from edusieve.transforms.inputs.datatypes import notes, widening
 
 Record = dict[str, Any]
 
 
 def table(records: Sequence[Record], names: Sequence[str], types: pa.Schema) -> pa.Table:
     """In `types` or wider, at once: on its way to text, 1 beside 1.5 would become 1.0."""
-    fields, arrays, numbers = [], [], count(1)
+    fields, arrays = [], []
+    numbers = count(1)  # of the fields, at any depth
     for name in names:
         values = [record.get(name) for record in records]
         field = _field(name, values, 0, numbers)
@@ -79,7 +80,7 @@ def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
     if pa.types.is_null(kind) or all(value is None for value in values):
         return pa.nulls(len(values), kind)
     if pa.types.is_string(kind):
-        return pa.array(list(map(converting.text_of, values)), kind)
+        return pa.array(list(map(widening.text_of, values)), kind)
     if not notes.children(kind):
         return pa.array(values, kind)
     mask = pa.array([value is None or value == {} for value in values], pa.bool_())

@@ -30,7 +30,8 @@ def companions(listed: Sequence[Found], raw: bool) -> dict[str, str]:
 
     A command that reads `raw` crawls takes the WARC file, and any other takes the WET file.
     """
-    folders, left_out = {one.file.url.rpartition("/")[0] for one in listed}, {}
+    folders = {one.file.url.rpartition("/")[0] for one in listed}
+    left_out = {}
     for file, below, _ in listed:
         segment, _, kind = file.url.rpartition("/")[0].rpartition("/")
         beside_warc = f"{segment}/warc" in folders

@@ -1,4 +1,4 @@
-"""Tell the files that may hold pages from those beside them that are known not to."""
+"""Tell the files that may hold pages from those that are known not to, or must not be read."""
 
 import glob
 import json
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from functools import cache
 
-from edusieve.transforms.inputs import formats
+from edusieve.models.errors import EdusieveError
+from edusieve.transforms.inputs import download, formats, storage
 from edusieve.transforms.inputs.finding import globs
 from edusieve.transforms.inputs.finding.walking import Found, fixed_part
 from edusieve.transforms.inputs.formats.base import InputFile, open_file
@@ -42,6 +43,12 @@ _BESIDE_SHARDS = {
 # Tools write these beside their data, and people also keep pages under such names.
 _DOUBTFUL = re.compile(r"_?(manifest|metadata|state|stats|config|schema)\.json", re.IGNORECASE)
 _DOUBTFUL_BYTES = 16 << 20
+# By format, a file in a table's log. The first group is the table's folder.
+_TABLES = {
+    "Delta": re.compile(r"(.*?)/_delta_log/.*"),
+    "Hudi": re.compile(r"(.*?)/\.hoodie/.*"),
+    "Iceberg": re.compile(r"(.*)/metadata/v?\d+(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?"),
+}
 
 
 def sort_out(
@@ -70,7 +77,8 @@ class _SideFiles:
     """Judges the files of one listing, since some are known only by their neighbours."""
 
     def __init__(self, listed: list[Found], text_column: str) -> None:
-        self._listed, urls = listed, [one.file.url for one in listed]
+        self._listed = listed
+        urls = [one.file.url for one in listed]
         self._datatrove = {url.rpartition("/")[0] for url in urls if url.endswith("/executor.json")}
         self._dolma = {url.rpartition("/documents/")[0] for url in urls if "/documents/" in url}
         self._is_output = cache(lambda url: Folder(url).read(CLAIM))
@@ -128,3 +136,48 @@ class _SideFiles:
 
 def is_hidden(below: str) -> bool:
     return any(part.startswith(".") for part in below.split("/"))
+
+
+def refuse_tables(listings: dict[str, list[Found]], chosen: set[str]) -> None:
+    """Delta, Hudi and Iceberg tables' files also hold deleted and replaced rows.
+
+    `listings` holds all that each pattern reaches, and `chosen` the URLs that are to be read.
+    """
+    urls = [one.file.url for listed in listings.values() for one in listed]
+    places: set[str] = set()
+    for pattern, listed in listings.items():
+        files = [one.file for one in listed if one.file.url in chosen]
+        indexed = [file.url for file in files if formats.is_indexed(file)]
+        # A folder's listing shows the tables below it. One above it is the same for all its files.
+        places.update(*map(_log_folders, indexed if glob.has_magic(pattern) else indexed[:1]))
+    urls += [f"{place}/{name}" for place in places for name in _names_in(place)]
+    for kind, mark in _TABLES.items():
+        for root in sorted({match[1] for match in map(mark.fullmatch, urls) if match}):
+            if any(url.startswith(f"{root}/") for url in chosen):
+                raise EdusieveError(
+                    f"{root} holds a table in the {kind} format, whose files also have deleted and "
+                    "replaced rows. Export its current rows as plain Parquet, for instance with "
+                    f'spark.read.format("{kind.lower()}").load(TABLE).write.parquet(FOLDER), '
+                    "or leave it out with --exclude."
+                )
+
+
+def _log_folders(url: str) -> list[str]:
+    """Where a table that holds this file would keep its log."""
+    if "::" in url or url.startswith("http"):  # Neither can be listed from a file's URL.
+        return []
+    folder = re.sub(r"(/[^/=]+=[^/]*)*/[^/]*$", "", url)
+    places = [f"{folder}/_delta_log", f"{folder}/.hoodie"]
+    above_data = url.rpartition("/data/")[0]
+    return [*places, f"{above_data}/metadata"] if above_data else places
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        fs, path = storage.filesystem(folder)
+        found = download.retried(folder, lambda: fs.ls(path, detail=False))
+    except download.RefusedError:
+        raise
+    except Exception:  # Mostly it is not there. Access may also end at the input's own folder.
+        return []
+    return [name.rstrip("/").rpartition("/")[2] for name in found]

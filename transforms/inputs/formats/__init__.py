@@ -106,7 +106,8 @@ def read(
     if reader is warc and columns is not None:
         columns = [*columns, warc.DIGEST]
     wanted = Wanted(start, stop, columns, pa.schema([]) if types is None else types)
-    folders, row = implied.partitions(file), start
+    folders = implied.partitions(file)
+    row = start
     with _blaming(file):
         for table in reader.tables(file, wanted):
             table = implied.add_to_table(table, folders)

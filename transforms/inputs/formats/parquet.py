@@ -30,7 +30,8 @@ def inspect(file: InputFile, limit: int | None) -> Layout:
             raise ValueError("its footer's row counts disagree")
         filled = [index for index, group in enumerate(reader.groups) if group.num_rows]
         taken = [index for index in filled if limit is None or starts[index] < limit]
-        leaves, folders = iter(range(reader.footer.num_columns)), implied.partitions(file)
+        leaves = iter(range(reader.footer.num_columns))
+        folders = implied.partitions(file)
         schema = pa.schema([_noted(field, reader, leaves, taken) for field in schema])
         schema = implied.add_to_table(pa.Table.from_batches([], schema), folders).schema
         dumps = _dumps(reader, taken, folders) if taken else set()
@@ -54,7 +55,8 @@ def tables(file: InputFile, wanted: Wanted) -> Iterator[pa.Table]:
 
 class _Reader:
     def __init__(self, file: InputFile, source: Any) -> None:
-        self._source, self._is_remote = source, isinstance(source, remote.RemoteFile)
+        self._source = source
+        self._is_remote = isinstance(source, remote.RemoteFile)
         stamp = file.stamp if self._is_remote else storage.size_and_stamp(file.url)[1]
         self.footer = _footer(file, stamp or object())
         self.groups = [self.footer.row_group(i) for i in range(self.footer.num_row_groups)]

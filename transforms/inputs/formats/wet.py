@@ -5,12 +5,12 @@ from functools import partial
 
 import pyarrow as pa
 
-from edusieve.transforms.inputs.formats import base, warc_records
+from edusieve.transforms.inputs.formats import base, warc
 from edusieve.transforms.inputs.formats.base import MAX_PAGE_BYTES, InputFile, Row, Wanted
 
 ENDING = r"(\.warc)?\.wet" + base.COMPRESSED
 _HEADERS = {"content_language": "WARC-Identified-Content-Language", "refers_to": "WARC-Refers-To"}
-_SCHEMA = pa.schema(dict.fromkeys(["text", *warc_records.COLUMNS, *_HEADERS], pa.string()))
+_SCHEMA = pa.schema(dict.fromkeys(["text", *warc.RECORD_COLUMNS, *_HEADERS], pa.string()))
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -20,8 +20,9 @@ def tables(file: InputFile, wanted: Wanted) -> Iterator[pa.Table]:
 
 def _rows(file: InputFile) -> Iterator[Row]:
     """A damaged record is a page with no text."""
-    for number, record in enumerate(warc_records.records(file, MAX_PAGE_BYTES + 1), 1):
-        kind, content = record.headers["WARC-Type"], b"" if record.damaged else record.content
+    for number, record in enumerate(warc.records(file, MAX_PAGE_BYTES + 1), 1):
+        kind = record.headers["WARC-Type"]
+        content = b"" if record.damaged else record.content
         if len(content) > MAX_PAGE_BYTES:
             raise ValueError(f"record {number} passes the limit of {MAX_PAGE_BYTES >> 20} MB")
         if kind == "conversion" or record.damaged:
