@@ -49,9 +49,10 @@ _DROPPED = {
 class RefusedError(OSError):
     """The server may well answer later, so this fails the bundle, and a cluster tries again."""
 
-    def __init__(self, message: str, status: int | None = None, wait: float = 0.0) -> None:
+    def __init__(self, message: str, is_busy: bool = False, wait: float = 0.0) -> None:
+        """`is_busy` if the answer rules out a wrong URL, and `wait` if it asks for so long."""
         super().__init__(message)
-        self.status, self.wait = status, wait
+        self.is_busy, self.wait = is_busy, wait
 
 
 @dataclass(frozen=True)
@@ -144,11 +145,9 @@ class Download(io.RawIOBase):
     def _gives_up(self, state: Any) -> bool:
         if state.seconds_since_start > PATIENCE:
             return True
-        if not self._may_be_wrong:
-            return not (self._position or self._watcher.waits_to_begin)
-        status = state.outcome.exception().status
-        is_busy = status is not None and not _may_be_private(self._url, status)
-        return state.attempt_number >= _FEW_ATTEMPTS and not is_busy
+        if self._may_be_wrong:
+            return state.attempt_number >= _FEW_ATTEMPTS and not state.outcome.exception().is_busy
+        return not (self._position or self._watcher.waits_to_begin)
 
     def _disconnect(self) -> None:
         if stream := self._stream:
@@ -190,19 +189,15 @@ class Download(io.RawIOBase):
 def _failure(url: str, response: Any, by_range: bool) -> OSError:
     status, said = response.status_code, f"the server answered {response.status_code}"
     challenge = "WWW-Authenticate" in response.headers or status == 401
-    may_be_private = _may_be_private(url, status)
+    # Only Common Crawl is known to say "busy" with a 403.
+    may_be_private = status == 403 and not url.startswith(COMMON_CRAWL)
     if challenge or (may_be_private and _WANTS_CREDENTIALS.search(response.text[:4000])):
         return PermissionError(f"{said}, and wants credentials")
     if status in (403, 408, 429) or status >= 500 or by_range:
         asked = response.headers.get("Retry-After", "")
         wait = float(asked) if asked.isdecimal() else 0
-        return RefusedError(f"Cannot reach {url}: {said}", status, wait)
+        return RefusedError(f"Cannot reach {url}: {said}", not may_be_private, wait)
     return FileNotFoundError(said) if status in (404, 410) else OSError(said)
-
-
-def _may_be_private(url: str, status: int) -> bool:
-    """Only Common Crawl is known to say "busy" with a 403."""
-    return status == 403 and not url.startswith(COMMON_CRAWL)
 
 
 def _passing(error: BaseException | None) -> str | None:
