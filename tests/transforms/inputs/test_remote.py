@@ -105,6 +105,10 @@ def test_passing_errors_are_retried_and_lasting_ones_are_not_blamed_on_the_file(
         for action in (rows_of, formats.inspect, unchanged, lambda one: list_inputs([one.url])):
             with pytest.raises(download.RefusedError, match=name):
                 action(file)
+        gate.requests.clear()
+        with pytest.raises(download.RefusedError, match="on every try"):
+            rows_of(file)
+        assert len(gate.requests) == 9 or fault == stores.HANG_UP  # aiohttp repeats those itself.
         gate.fault = lambda request: 403
         gate.requests.clear()
         with pytest.raises(formats.InputError, match="403"):

@@ -1,6 +1,8 @@
 """Storage and `curate` on gs://, s3:// and hf://, against servers on loopback."""
 
+import errno
 import gzip
+import hashlib
 import io
 import json
 import os
@@ -188,6 +190,22 @@ def test_a_folder_writes_lists_reads_and_removes(store):
     store.remove("data/dump=a b/0")
     store.remove("data/dump=a b/0")
     assert store.sizes() == {"data-old/0": 1}
+
+
+def test_a_checksum_is_the_same_on_a_disk_and_in_a_store(store, tmp_path):
+    for folder in (store, Folder(str(tmp_path))):
+        folder.write("a.gz", data := gzip.compress(b"123"))
+        assert storage.checksum(folder / "a.gz") == hashlib.sha256(data).hexdigest()
+
+
+def test_a_librarys_error_is_explained_but_not_a_full_disk_or_our_own():
+    explained = pytest.raises(EdusieveError, match=r"^Cannot read a: bad byte\. Mend it\.$")
+    with explained, storage.explained("Cannot read a", "Mend it."):
+        raise ValueError("bad byte.\nmore")
+    for error in (OSError(errno.ENOSPC, "full"), MemoryError(), EdusieveError("ours")):
+        with pytest.raises(type(error)) as raised, storage.explained("Cannot read a", "Mend it."):
+            raise error
+        assert raised.value is error
 
 
 def test_listings_are_never_stale(store):

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.finding.walking import Found
-from edusieve.transforms.inputs.formats import InputFile
-from edusieve.transforms.inputs.formats.base import COMPRESSED
+from edusieve.transforms.inputs.formats.base import COMPRESSED, InputFile
 
 _UNIQUE_NAME = re.compile(r"CC-MAIN-\d{14}-.*\d{5}.*")
 _WAT = re.compile(rf".*\.wat{COMPRESSED}", re.IGNORECASE)

@@ -36,7 +36,8 @@ def tables(file: InputFile, wanted: Wanted) -> Iterator[pa.Table]:
 
     with base.open_stream(file) as stream:
         is_array = stream.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
-        yield from base.as_tables((_array if is_array else _lines)(stream, wanted), as_table)
+        rows = _items(stream, wanted) if is_array else _lines(stream, wanted)
+        yield from base.as_tables(rows, as_table)
 
 
 def _lines(stream: io.BufferedReader, wanted: Wanted) -> Iterator[Row]:
@@ -57,7 +58,7 @@ def _numbered(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
             yield number, line.rstrip()
 
 
-def _array(stream: io.BufferedReader, wanted: Wanted) -> Iterator[Row]:
+def _items(stream: io.BufferedReader, wanted: Wanted) -> Iterator[Row]:
     whole = stream.read(MAX_ARRAY_BYTES + 1)
     if len(whole) > MAX_ARRAY_BYTES:
         raise ValueError(
