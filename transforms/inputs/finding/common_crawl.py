@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.finding.walking import Found
-from edusieve.transforms.inputs.formats import InputFile
-from edusieve.transforms.inputs.formats.base import COMPRESSED
+from edusieve.transforms.inputs.formats.base import COMPRESSED, InputFile
 
 _UNIQUE_NAME = re.compile(r"CC-MAIN-\d{14}-.*\d{5}.*")
 _WAT = re.compile(rf".*\.wat{COMPRESSED}", re.IGNORECASE)
@@ -30,7 +29,8 @@ def companions(listed: Sequence[Found], raw: bool) -> dict[str, str]:
 
     A command that reads `raw` crawls takes the WARC file, and any other takes the WET file.
     """
-    folders, left_out = {one.file.url.rpartition("/")[0] for one in listed}, {}
+    folders = {one.file.url.rpartition("/")[0] for one in listed}
+    left_out = {}
     for file, below, _ in listed:
         segment, _, kind = file.url.rpartition("/")[0].rpartition("/")
         beside_warc = f"{segment}/warc" in folders
