@@ -5,7 +5,7 @@ import os
 import sys
 from dataclasses import asdict
 
-from edusieve.models.classifiers import loading, source
+from edusieve.models.classifiers import source
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli import console
 from edusieve.pipelines.cli.options import Parser
@@ -26,7 +26,7 @@ def main(argv: console.Arguments) -> None:
     from edusieve.pipelines.learning import scoring
 
     machine = hardware.choose(options.device, options.precision)
-    model = loading.pin(options.model)
+    model = scoring.pin(options.model)
     scores = scoring.run(model, labels, machine)
     results = metrics.measure(labels.values, scores, yes_no=labels.yes_no)
     print(metrics.as_text(results))

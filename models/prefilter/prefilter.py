@@ -16,7 +16,13 @@ from edusieve.models.prefilter.student import Student
 
 FORMAT = 2
 SETTINGS, WEIGHTS = "prefilter.json", "student.safetensors"
-_KIND = "edusieve prefilter"
+# The fields that the settings hold. Their order is part of the fingerprint.
+_SAVED = ("model", "model_name", "keep", "recall", "share", "cut", "sample")
+
+
+def fingerprint_of(settings: bytes) -> str:
+    """What outputs know a prefilter by. Its settings hold the checksum of its weights."""
+    return hashlib.sha256(settings).hexdigest()[:32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,23 +43,17 @@ class Prefilter:
 
     @cached_property
     def fingerprint(self) -> str:
-        # The settings hold the checksum of the weights.
-        return hashlib.sha256(self.files()[SETTINGS]).hexdigest()[:32]
+        return fingerprint_of(self.files()[SETTINGS])
 
     def files(self) -> dict[str, bytes]:
         """What to save, in order: the settings come last, and vouch for the weights."""
         weights = safetensors.numpy.save(self.student.tensors())
         settings = {
-            "kind": _KIND,
+            "kind": "edusieve prefilter",
             # A prefilter of format 1 keeps its fingerprint, by which outputs know it.
             "format": 1 if self.student.scales is None else FORMAT,
-            "model": self.model,
-            "model_name": self.model_name,
+            **{name: getattr(self, name) for name in _SAVED},
             "keep": asdict(self.keep),
-            "recall": self.recall,
-            "share": self.share,
-            "cut": self.cut,
-            "sample": self.sample,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
         }
         return {WEIGHTS: weights, SETTINGS: json.dumps(settings, indent=2).encode() + b"\n"}
@@ -76,16 +76,8 @@ class Prefilter:
             weights = read(WEIGHTS) or b""
             if hashlib.sha256(weights).hexdigest() != saved["weights_sha256"]:
                 raise ValueError(f"{WEIGHTS} is missing, or is not the one it was saved with")
-            return cls(
-                Student.from_tensors(safetensors.numpy.load(weights)),
-                float(saved["cut"]),
-                Keep(**saved["keep"]),
-                float(saved["recall"]),
-                float(saved["share"]),
-                saved["model"],
-                saved["model_name"],
-                saved["sample"],
-            )
+            fields = {name: saved[name] for name in _SAVED} | {"keep": Keep(**saved["keep"])}
+            return cls(Student.from_tensors(safetensors.numpy.load(weights)), **fields)
         except (ValueError, KeyError, TypeError) as error:
             raise EdusieveError(
                 f"The prefilter is damaged ({type(error).__name__}: {error}). "

@@ -35,9 +35,6 @@ class WordVectors:
         self.tokenizer, self.vectors = tokenizer, np.asarray(vectors, np.float32)
         self._ids = _WordIds(Tokenizer.from_str(tokenizer))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return WordVectors, (self.tokenizer, self.vectors)
-
     @classmethod
     def of(cls, model: Any, tokenizer: Any) -> Self:
         """From a Transformers model's embedding layer, centred and at unit length."""

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from edusieve.models import cache
+from edusieve.models.classifiers import loading
 from edusieve.models.classifiers.encoder import Encoder
 from edusieve.models.classifiers.interface import Classifier
 from edusieve.models.errors import EdusieveError
@@ -14,9 +15,15 @@ from edusieve.pipelines.cli import console
 log = logging.getLogger(__name__)
 
 
-def run(model: Encoder | Classifier, texts: cache.Texts, hardware: Hardware) -> np.ndarray:
-    if isinstance(model, Classifier) and model.labels:
+def pin(name: str) -> Classifier:
+    """A model with one output, in its own default settings."""
+    model = loading.pin(name)
+    if model.labels:
         raise EdusieveError(f"{model.ref.name} gives labels, not a score. Pass another --model.")
+    return model
+
+
+def run(model: Encoder | Classifier, texts: cache.Texts, hardware: Hardware) -> np.ndarray:
     verb = "Encoding" if isinstance(model, Encoder) else "Scoring"
     log.info("%s with %s on %s, in %s.", verb, model.ref.name, hardware.name, hardware.precision)
     with console.progress(verb, len(texts)) as meter:

@@ -18,6 +18,7 @@ from edusieve.models.keep import Keep
 from edusieve.models.prefilter.prefilter import Prefilter
 from edusieve.pipelines import curate, prefilter
 from edusieve.transforms.inputs.storage import Folder
+from tests.models.classifiers.models import tiny
 from tests.support import fineweb, save, texts, tiny_classifier
 
 PAGES = 400
@@ -193,6 +194,23 @@ def test_saved_scores_need_no_model_time(tmp_path, pages, exact, made, scored_no
     assert not scored_now
     assert (load(tmp_path / "a").model, load(tmp_path / "b").keep) == (load(made).model, Keep(2))
     assert load(tmp_path / "a").cut == pytest.approx(load(made).cut, abs=1e-3)
+
+
+def test_saved_scores_serve_with_a_models_own_settings_only(tmp_path, cut, scored_now, capsys):
+    tiny(model := tmp_path / "finepdfs_edu_classifier_x", "modernbert")
+    own, other, skip = (tmp_path / name for name in ("own", "other", "skip"))
+    assert cut(own, "--threshold", 0, model=model) == 0
+    rule = f"--min-score={np.median(list(kept(own).values()))}"
+    scored_now.clear()
+    assert run(prefilter, "--scores", own, rule, *RECALL, "--output", skip) == 0
+    assert not scored_now
+    assert load(skip).model == loading.pin(str(model)).fingerprint
+    assert load(skip).model != source.resolve(str(model)).fingerprint
+    assert cut(tmp_path / "out", "--scores", own, rule, "--prefilter", skip, model=model) == 0
+
+    assert cut(other, "--max-tokens", 8, "--limit", 20, model=model) == 0
+    assert run(prefilter, "--scores", other, rule, *RECALL, "--output", skip) == 2
+    assert "settings of your own" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("gap", ["prefilter", "limit", "changed"])

@@ -1,6 +1,5 @@
 """Drop the pages that a cheap model is sure of, and draw the sample from which it learns."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.models.errors import EdusieveError
-from edusieve.models.prefilter.prefilter import SETTINGS, Prefilter
+from edusieve.models.prefilter.prefilter import SETTINGS, Prefilter, fingerprint_of
 from edusieve.models.prefilter.student import CHARACTERS
 from edusieve.transforms.engine import pool
 from edusieve.transforms.engine.batch import INTERNAL, Batch, Pages
@@ -63,7 +62,7 @@ class SkipByLearnt(SkipUnlikely):
     def stream(self, batches: Iterator[Batch], chunk: Chunk) -> Iterator[Batch]:
         if not (settings := Folder(self.url).read(SETTINGS)):
             return batches
-        checksum = hashlib.sha256(settings).hexdigest()[:32]
+        checksum = fingerprint_of(settings)
         learnt = SkipUnlikely(self.url, checksum, self.audit_share, self.promised_recall)
         return learnt.stream(self.score.noting_saved(batches, chunk), chunk)
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from edusieve.models.classifiers.source import ModelRef
 from edusieve.models.errors import EdusieveError
 from edusieve.models.keep import Keep
 from edusieve.transforms.inputs import storage
@@ -18,7 +17,7 @@ from edusieve.transforms.inputs.sample import Page
 from edusieve.transforms.state.chunks import SavedScores, Scores
 from edusieve.transforms.state.entries import Entry, Status
 from edusieve.transforms.state.ledger import Ledger
-from edusieve.transforms.state.output import MANIFEST, Output, Record
+from edusieve.transforms.state.output import Output, Record
 from edusieve.transforms.state.reuse import EarlierScores, Hints
 
 
@@ -56,16 +55,6 @@ class Lender:
         return {model.pop("name"): model for model in described}
 
     @cached_property
-    def model(self) -> ModelRef:
-        """Its only model, where that ran with its own settings."""
-        model = ModelRef(**self.output.read_json(MANIFEST)["model"])
-        if list(self.fingerprints.values()) != [model.fingerprint]:
-            raise EdusieveError(
-                f"{self.output.url} has several models, or one with settings. Pass --model instead."
-            )
-        return model
-
-    @cached_property
     def ledger(self) -> Ledger:
         return Ledger(self.output)
 
@@ -73,9 +62,9 @@ class Lender:
     def entries(self) -> list[Entry]:
         return self.ledger.having(Status.TAKEN, Status.ACCEPTED, Status.COPY)
 
-    def scores(self, pages: Sequence[Page]) -> np.ndarray:
-        """NaN where the run saved no score for that very text. Texts must be whole."""
-        saved = SavedScores(self.output, self.model.fingerprint, self.settings)
+    def scores(self, pages: Sequence[Page], fingerprint: str) -> np.ndarray:
+        """One model's, with NaN where it saved none for that very text. Texts must be whole."""
+        saved = SavedScores(self.output, fingerprint, self.settings)
         hints, size = Hints(self.ledger), self.settings["chunk_size"]
         scores = Scores(np.full(len(pages), np.nan), text_hashes([page.text for page in pages]))
         chunks = defaultdict(list)
