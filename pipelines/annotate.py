@@ -15,14 +15,12 @@ from edusieve.pipelines.cli.oracle_options import (
     one_run,
 )
 from edusieve.pipelines.learning.inputs import Crawl
+from edusieve.transforms.labels.label_file import LabelFile
 
 
 @console.command
 def main(argv: console.Arguments = None) -> None:
     crawl, asking, url = _parse(argv)
-
-    from edusieve.transforms.labels.label_file import LabelFile
-
     output = LabelFile(url)
     labels = shlex.quote(output.url)
     files = crawl.files(output.url)

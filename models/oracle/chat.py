@@ -26,10 +26,6 @@ class _NotSentError(Exception):
     """The budget is spent, or the run is stopping."""
 
 
-class _UnreachableError(Exception):
-    """The server has never answered, so the library is not to retry."""
-
-
 class Chat:
     def __init__(self, endpoint: Endpoint, answers: Answers, budget: int) -> None:
         self._endpoint, self._key = endpoint, endpoint.key() if budget else ""
@@ -70,10 +66,10 @@ class Chat:
             settings = {self._limit_name: limit, "temperature": self._temperature}
             try:
                 response = create(model=self._endpoint.model, messages=messages, **settings)
-                return self._parse(response, limit)
+                return self._parse(response.http_response, limit)
             except _NotSentError:
                 return None
-            except (openai.APIConnectionError, _UnreachableError) as error:
+            except openai.APIConnectionError as error:
                 cause = self._quote(str(error.__cause__ or error))
                 raise EdusieveError(
                     f"No answer from {self._endpoint.url}: {cause}. "
@@ -88,11 +84,11 @@ class Chat:
     def close(self) -> None:
         self._client.close()
 
-    def _parse(self, response: Any, limit: int) -> Reply:
+    def _parse(self, response: httpx2.Response, limit: int) -> Reply:
         try:
-            return self._reply(response.parse(), limit)
+            return self._reply(response.json(), limit)
         except (AttributeError, LookupError, TypeError, ValueError):
-            said = self._quote(server_errors.message(response.http_response))
+            said = self._quote(server_errors.message(response))
             raise EdusieveError(
                 f"{self._endpoint.url} did not answer with a chat completion, but with {said!r}. "
                 "Check --oracle-url, which usually ends in /v1."
@@ -124,24 +120,25 @@ class Chat:
             log.info("The model seems to reason first: allowing it %d tokens.", self.reply_tokens)
 
     def _reply(self, completion: Any, limit: int) -> Reply:
-        usage, text, ending = completion.usage, "", "stop"
-        tokens = [getattr(usage, f"{kind}_tokens", None) for kind in ("prompt", "completion")]
+        usage = completion.get("usage") or {}
         # For a page that it blocks, Gemini may send the usage and no choices.
-        choices = (completion.choices or []) if usage else completion.choices
-        for choice in choices[:1]:
-            said = choice.message.to_dict(warnings=False) if choice.message else {}
-            text, ending = _text(said.get("content")), _ending(choice.finish_reason or "stop")
-            thought = _text(said.get("reasoning_content") or said.get("reasoning"))
-            thought = thought or _text(said.get("content"), "thinking")
-            thinks = thought or "think>" in text or _has_hidden_tokens(usage)
-            if ending == "length" and (thinks or not text.strip()):
-                self._allow_reasoning()
-            if said.get("refusal"):
-                text, ending = said["refusal"], "refusal"
-            elif thought and not text.strip():
-                text, ending = thought, "reasoning" if ending == "stop" else ending
+        choices = completion.get("choices") if usage else completion["choices"]
+        choice = choices[0] if choices else {}
+        said = choice.get("message") or {}
+        text = _text(said.get("content"))
+        ending = _ending(choice.get("finish_reason") or "stop")
+        thought = _text(said.get("reasoning_content") or said.get("reasoning"))
+        thought = thought or _text(said.get("content"), "thinking")
+        thinks = thought or "think>" in text or _has_hidden_tokens(usage)
+        if ending == "length" and (thinks or not text.strip()):
+            self._allow_reasoning()
+        if said.get("refusal"):
+            text, ending = said["refusal"], "refusal"
+        elif thought and not text.strip():
+            text, ending = thought, "reasoning" if ending == "stop" else ending
         # JSON can carry half a surrogate pair, which neither SQLite nor Parquet can.
         text = self._hide_key(text).encode(errors="replace").decode()
+        tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
         return Reply(text, ending, limit, *tokens)
 
     def _rejection(self, response: httpx2.Response) -> Reply:
@@ -192,13 +189,11 @@ def _ending(reason: str) -> str:
     return "content_filter" if server_errors.MODERATED.search(reason) else reason
 
 
-def _has_hidden_tokens(usage: Any) -> bool:
+def _has_hidden_tokens(usage: dict[str, Any]) -> bool:
     """OpenAI names the tokens spent on reasoning. Gemini only adds them to the total."""
-    details = getattr(usage, "completion_tokens_details", None)
-    total, *shown = (
-        getattr(usage, f"{kind}_tokens", None) or 0 for kind in ("total", "prompt", "completion")
-    )
-    return bool(getattr(details, "reasoning_tokens", None)) or total > sum(shown)
+    details = usage.get("completion_tokens_details") or {}
+    shown = (usage.get("prompt_tokens") or 0) + (usage.get("completion_tokens") or 0)
+    return bool(details.get("reasoning_tokens")) or (usage.get("total_tokens") or 0) > shown
 
 
 class _ChargingClient(httpx2.Client):
@@ -228,9 +223,9 @@ class _ChargingClient(httpx2.Client):
             response = super().send(request, **options)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             self._answers.refund()
-            if self._reached:  # A server that has answered before may be restarting.
+            if self._reached:  # It may be restarting. The library retries this, not its own errors.
                 raise
-            raise _UnreachableError from error
+            raise openai.APIConnectionError(request=request) from error
         self._reached = True
         server_errors.mend(response, int(request.headers.get("x-stainless-retry-count", 0)))
         self.answered += response.is_success

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.answers import Answers, Example, Reply
-from edusieve.models.oracle.chat import Chat
 from edusieve.models.oracle.endpoint import Endpoint
 from edusieve.models.oracle.prompts import Prompt
 
@@ -40,6 +39,8 @@ class Answer:
 
 class Oracle:
     def __init__(self, endpoint: Endpoint, prompt: Prompt, budget: int, path: Path) -> None:
+        from edusieve.models.oracle.chat import Chat  # `openai` is slow to import.
+
         self.endpoint, self.prompt, self.budget = endpoint, prompt, budget
         self.answers = Answers(path, prompt, endpoint.model)
         self._chat = Chat(endpoint, self.answers, budget)

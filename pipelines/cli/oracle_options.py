@@ -1,7 +1,5 @@
 """The options and the closing summary that `annotate` and `sieve` share."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import os
@@ -9,21 +7,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 from urllib.parse import quote
 
 from edusieve.models.classifiers.files import cache_folder
 from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.answers import Answers
 from edusieve.models.oracle.endpoint import OPENAI_URL, Endpoint
+from edusieve.models.oracle.oracle import Oracle
 from edusieve.models.oracle.prompts import Prompt, load_prompt, shipped
 from edusieve.pipelines.cli.options import Parser, number
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.state.claim import locked
-
-if TYPE_CHECKING:
-    from edusieve.models.oracle.oracle import Oracle
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +72,7 @@ class OracleOptions:
     output_price: float | None
 
     @classmethod
-    def of(cls, parsed: argparse.Namespace) -> OracleOptions:
+    def of(cls, parsed: argparse.Namespace) -> Self:
         """Checks everything about the oracle that can be checked without a call."""
         if (parsed.input_price is None) != (parsed.output_price is None):
             raise EdusieveError("Give both --input-price and --output-price, or neither.")
@@ -104,8 +100,6 @@ class OracleOptions:
 
         `replies` are those that the output holds, which tell its model if the answers are shared.
         """
-        from edusieve.models.oracle.oracle import Oracle
-
         if not storage.is_local(home):
             home = str(cache_folder() / "answers" / f"{storage.digest(home)}.sqlite")
         path = Path(storage.canonical(self.answers or home))

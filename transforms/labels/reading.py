@@ -125,14 +125,14 @@ def read_labels(
 ) -> LabelledTexts:
     """Each file gives the first of `label_columns` that it has."""
     sources = [one for file in files if (one := LabelSource.of(file, [text_column], label_columns))]
-    parts = [part for source in sources if len((part := _read(source, skip_unlabelled)).values)]
+    parts = [part for source in sources if (part := _read(source, skip_unlabelled))]
     if not parts:
         raise EdusieveError(
             "No row has both a text and a label. Check --labels, --text-column and --label-column."
         )
     values = np.concatenate([part.values for part in parts])
     if np.ptp(values) == 0:
-        only = ("yes" if values[0] else "no") if parts[0].words else f"{values[0]:g}"
+        only = ("yes" if values[0] else "no") if parts[0].yes_no else f"{values[0]:g}"
         raise EdusieveError(
             f"Every label is {only}, so there is only one class. "
             "Add pages with other labels, or check --label-column."
@@ -142,16 +142,8 @@ def read_labels(
     return LabelledTexts(tuple(sources), values * YES if yes_no else values, keys, yes_no)
 
 
-class _Part(NamedTuple):
-    """One file's labels."""
-
-    source: LabelSource
-    values: np.ndarray
-    keys: np.ndarray
-    words: bool  # Whether any label is a word or a boolean, here 1 or 0.
-
-
-def _read(source: LabelSource, skip_unlabelled: bool) -> _Part:
+def _read(source: LabelSource, skip_unlabelled: bool) -> LabelledTexts:
+    """One file's labels. It is `yes_no` if any is a word or a boolean, which is still 1 or 0."""
     values, keys, rows = array("d"), array("q"), array("q")
     words, blank, unlabelled = False, 0, 0
     for row, text, label, _ in source.rows():
@@ -172,16 +164,16 @@ def _read(source: LabelSource, skip_unlabelled: bool) -> _Part:
         if count:
             log.warning("%s: rows left out for having no %s: %d.", source.file.url, what, count)
     source.check_range(np.array(values), rows)
-    return _Part(source, np.array(values), np.array(keys), words)
+    return LabelledTexts((source,), np.array(values), np.array(keys), words)
 
 
-def _is_yes_no(parts: Sequence[_Part]) -> bool:
+def _is_yes_no(parts: Sequence[LabelledTexts]) -> bool:
     binary = [part for part in parts if np.isin(part.values, (0, 1)).all()]
     if len(binary) == len(parts):
-        if not all(part.words for part in parts):
+        if not all(part.yes_no for part in parts):
             log.info("The labels are all 0 or 1: reading them as no and yes.")
         return True
-    if worded := [part.source.file.url for part in parts if part.words]:
+    if worded := [part.files[0].file.url for part in parts if part.yes_no]:
         raise EdusieveError(
             f"{worded[0]} has yes/no labels, and other labels are grades from 0 to 5. "
             "Use one kind throughout: as grades, yes is 5 and no is 0."
@@ -190,7 +182,7 @@ def _is_yes_no(parts: Sequence[_Part]) -> bool:
         log.warning(
             "%s has only the labels 0 and 1, which count as low grades beside the other files'. "
             "If they mean no and yes, write 0 and 5.",
-            part.source.file.url,
+            part.files[0].file.url,
         )
     return False
 

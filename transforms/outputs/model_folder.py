@@ -1,9 +1,6 @@
 """Write a model folder to `--output`, local or a URL, so that half of one never loads."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -48,22 +45,15 @@ def model_card(encoder: ModelRef, training: dict[str, Any], **sections: str) -> 
 
 
 def publish(output: Folder, model: Any, tokenizer: Any, files: dict[str, Any]) -> None:
-    """Each of `files` is bytes, or else a value to save as JSON."""
+    """Replace the model in a claimed `output`. Each of `files` is bytes, or a value for JSON."""
     from edusieve.models.classifiers.head import save_classifier
 
-    with publishing(output) as folder:
-        save_classifier(model, tokenizer, folder)
+    with output.scratch() as local:
+        save_classifier(model, tokenizer, local)
         for name, value in files.items():
             data = value if isinstance(value, bytes) else json.dumps(value, indent=2).encode()
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(data)
-
-
-@contextmanager
-def publishing(output: Folder) -> Iterator[Path]:
-    """A local folder to fill. On a clean exit its files replace the model in a claimed `output`."""
-    with output.scratch() as local:
-        yield local
+            (local / name).parent.mkdir(exist_ok=True)
+            (local / name).write_bytes(data)
         names = [path.relative_to(local).as_posix() for path in local.rglob("*") if path.is_file()]
         before = output.read_json(MARK)["files"]
         output.write_json(MARK, {"format": _FORMAT, "files": sorted({*before, *names})})

@@ -89,7 +89,7 @@ def test_the_published_recipe_equals_encoding_again_in_each_epoch(encoder):
     frozen, pages = Encoder(resolve(encoder), "first"), texts(20)
     labels = np.arange(20, dtype=np.float32) % 6
     start, embeddings = untrained_head(frozen, 0), outputs(frozen, pages, CPU)
-    *_, ours = fit_published(embeddings, labels, np.arange(20), 10, 0, start)
+    *_, ours = fit_published(embeddings, labels, np.arange(20), training.Recipe(True, 10), start)
 
     model, tokenizer = classifier(frozen, start)
     trainable = [*model.bert.pooler.parameters(), *model.classifier.parameters()]

@@ -1,8 +1,11 @@
 import pytest
+import transformers
 
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.inputs.storage import Folder
-from edusieve.transforms.outputs.model_folder import MARK, claim_model, publishing
+from edusieve.transforms.outputs import model_folder
+from edusieve.transforms.outputs.model_folder import MARK, claim_model
+from tests.support import bert_config, tokenizer
 
 
 @pytest.fixture(params=["", "memory://"])
@@ -11,16 +14,16 @@ def url(request, tmp_path):
 
 
 def publish(url, *names):
-    with publishing(claim_model(url, "train")) as local:
-        for name in names:
-            (local / name).write_text(name)
+    model, files = transformers.BertModel(bert_config()), {name: name.encode() for name in names}
+    model_folder.publish(claim_model(url, "train"), model, tokenizer(), files)
 
 
 def test_a_new_model_replaces_the_old_and_leaves_other_files(url):
     publish(url, "config.json", "old.safetensors")
     Folder(url).write("notes.txt", b"mine")
     publish(url, "config.json", "model.safetensors")
-    assert set(Folder(url).sizes()) == {MARK, "config.json", "model.safetensors", "notes.txt"}
+    model = {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
+    assert set(Folder(url).sizes()) == {MARK, *model, "notes.txt"}
 
 
 def test_someone_elses_folder_is_refused_untouched(url):
