@@ -16,10 +16,6 @@ from edusieve.pipelines.cli import console
 from edusieve.pipelines.cli.options import Parser, number
 from edusieve.pipelines.cli.oracle_options import OracleOptions, add_oracle, one_run
 from edusieve.pipelines.learning.inputs import Crawl, add_labels
-from edusieve.transforms.inputs.listing import list_inputs
-from edusieve.transforms.inputs.storage import Folder
-from edusieve.transforms.labels.label_sheet import NAME, LabelSheet
-from edusieve.transforms.labels.reading import LabelSource
 from edusieve.transforms.outputs.model_folder import claim_model, publish
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -49,27 +45,28 @@ def main(argv: console.Arguments = None) -> None:
         for name, value in defaults.items():
             if getattr(options, name) is None:
                 setattr(options, name, value)
-        columns = [crawl.text_column, "text"], options.label_column or ["label"]
-        sheet = _sheet(output, options.labels, *columns, asking.prompt.characters)
         files = crawl.files(output.url)
 
         from edusieve.models.classifiers.encoder import Encoder, own_pooling
         from edusieve.models.inference.hardware import choose
         from edusieve.models.sieve.sieve import Sieve
-        from edusieve.pipelines.learning import sieve_report
-        from edusieve.pipelines.learning.sieve_run import make_filter
+        from edusieve.pipelines.learning import sieve_report, sieve_run
+        from edusieve.transforms.labels.label_sheet import NAME, read_sheet
 
+        texts, labels = [crawl.text_column, "text"], options.label_column or ["label"]
+        sheet = read_sheet(output, options.labels, texts, labels, asking.prompt.characters)
         ref = resolve(options.encoder, "--encoder")
         encoder = Encoder(ref, options.pooling or own_pooling(ref), options.max_tokens)
         encoder.load()  # A wrong --encoder must be found before anything is paid for.
-        hardware, method = choose(options.device, options.precision), Parser.fill(Method, options)
+        hardware = choose(options.device, options.precision)
+        method = Parser.fill(Method, options)
         drawn = crawl.examples(files, options.pool_size or max(10_000, 10 * asking.budget))
         with asking.open(output / "_state/answers.sqlite") as oracle:
-            sieve = Sieve(*sheet.merge(oracle.with_paid(drawn)), oracle, method.audit_share)
+            sieve = Sieve(sheet.merge(oracle.with_paid(drawn)), oracle, method.audit_share)
             try:
-                model, tokenizer, report = make_filter(sieve, encoder, method, hardware)
+                model, tokenizer, report = sieve_run.make_filter(sieve, encoder, method, hardware)
             except NoSuchModelError as error:
-                raise EdusieveError(f"{error}{sheet.hand_over(sieve.entries())}") from None
+                raise EdusieveError(f"{error}{sheet.hand_over(sieve.rows)}") from None
             report["oracle"] = asking.spending(oracle)
         if (price := options.machine_price) is not None:
             cost = report["filter"]
@@ -79,23 +76,10 @@ def main(argv: console.Arguments = None) -> None:
             "README.md": sieve_report.card(report, ref),
             "report.html": sieve_report.html(report, sieve),
         }
-        publish(output, model, tokenizer, saved | sheet.files(sieve.entries()))
+        publish(output, model, tokenizer, saved | sheet.files(sieve.rows))
     print(*sieve_report.describe(report), sep="\n")
     print(f"See {output / 'report.html'}. To correct it, edit {NAME} there and run this again.")
     print(f"Next: edusieve curate --model {shlex.quote(output.url)} --input PAGES --output OUTPUT")
-
-
-def _sheet(
-    output: Folder, paths: list[str] | None, texts: list[str], labels: list[str], characters: int
-) -> LabelSheet:
-    """The output's labels, and the user's own in `paths`, under one of the given columns."""
-    try:
-        files = list_inputs(paths, labels=True) if paths else []
-        sources = [source for file in files if (source := LabelSource.of(file, texts, labels))]
-        return LabelSheet(output, sources, characters)
-    except EdusieveError as error:  # The readers advise --exclude, which here is for --input.
-        message = str(error).replace(" with --exclude", " of --labels")
-        raise EdusieveError(message.replace(" and --exclude", "")) from error
 
 
 def _made_with(earlier: dict[str, Any], given_encoder: str | None) -> dict[str, Any]:

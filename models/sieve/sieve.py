@@ -1,18 +1,18 @@
 """From a pool of pages and an oracle to an audited filter."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from edusieve.models.errors import EdusieveError
+from edusieve.models.keep import CUT
 from edusieve.models.oracle.answers import Example
 from edusieve.models.oracle.oracle import Oracle
 from edusieve.models.sieve import filter_audit
 from edusieve.models.sieve.active import PoolLabels, Verdicts
-from edusieve.models.sieve.entry import SheetEntry
 from edusieve.models.sieve.learner import Learner
 
 _HELD_OUT = 0.2
@@ -23,29 +23,58 @@ def is_held_out(excerpt: str) -> bool:
     return hashlib.sha256(excerpt.encode()).digest()[0] < 256 * _HELD_OUT
 
 
+@dataclass
+class Entry:
+    """A page, and what the user, the oracle and the filter say of it: a row of `labels.csv`."""
+
+    page: Example
+    passes: bool | None = None  # the user's label, or else the oracle's; None if it is blank
+    in_sheet: bool = False  # whether one of the user's files holds the page
+    audit: bool = False
+    checked: bool = False  # whether its `audit` cell says that the user has read the page
+    noted: bool | None = None  # its `oracle` cell, which may come from another output
+    answered: bool = False  # whether this output has a reply for it, usable or not
+    oracle: bool | None = None  # the verdict in that reply
+    reasoning: str = ""
+    score: float = 0.0  # NaN if the finished filter gave it none
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the user or the oracle has spoken of it, so that it needs no call."""
+        return self.in_sheet or self.answered
+
+    @property
+    def uncorrected(self) -> bool | None:
+        """What an oracle said, if any did."""
+        return self.noted if self.oracle is None else self.oracle
+
+    @property
+    def is_yours(self) -> bool:
+        """Whether the user gave, changed or blanked the label."""
+        return self.passes != self.uncorrected
+
+    @property
+    def disagreement(self) -> float:
+        """How far the filter's score is on the wrong side of the cut."""
+        if self.passes is None:
+            return -float("inf")
+        return CUT - self.score if self.passes else self.score - CUT
+
+
 class Sieve:
     """Divides pages and calls between learning and an audit, on pages the learner never sees.
 
-    A `page` is an index into `pages`, and a `place` an index into `pool` or `held_out`.
-    `sheet` is what the user's files say, by page. It wins over the oracle.
+    A `place` is an index into `pool` or `held_out`.
     """
 
-    def __init__(
-        self,
-        pages: list[Example],
-        sheet: Mapping[int, SheetEntry],
-        oracle: Oracle,
-        audit_share: float,
-    ) -> None:
-        self.pages, self._sheet, self.oracle = pages, sheet, oracle
-        self.texts = [page.text for page in pages]
-        self.scores = np.zeros(len(pages))  # the finished filter's; NaN where it gave none
-        self._entries = dict(sheet)  # and one for each page that has an answer, usable or not
-        self.answered: set[int] = set()
-        every = range(len(pages))
-        self._enter_answers(every)
-        self.held_out = [page for page in every if self._is_for_the_audit(page)]
-        self.pool = sorted(set(every) - set(self.held_out))
+    def __init__(self, entries: list[Entry], oracle: Oracle, audit_share: float) -> None:
+        self.entries, self.oracle = entries, oracle
+        self._enter_answers(entries)
+        for entry in entries:
+            if entry.answered or not entry.in_sheet:
+                entry.audit = is_held_out(oracle.excerpt(entry.page.text))
+        self.held_out = [entry for entry in entries if entry.audit]
+        self.pool = [entry for entry in entries if not entry.audit]
         if len(self.pool) < 2:
             raise EdusieveError("The input has too few distinct pages to learn from. Give more.")
         self.audit_calls = min(round(audit_share * oracle.budget), len(self.held_out))
@@ -54,38 +83,28 @@ class Sieve:
 
         # The user's own labels, and then the oracle's as they were bought, for the learning curve.
         turns = {excerpt: turn for turn, excerpt in enumerate(oracle.answers.pages())}
-        known = self.verdicts(self.pool)
-        order = sorted(known, key=lambda place: turns.get(self._excerpt(self.pool[place]), -1))
-        self.labels.record({place: known[place] for place in order})
+        known = [place for place, entry in enumerate(self.pool) if entry.is_known]
+        known.sort(key=lambda place: turns.get(oracle.excerpt(self.pool[place].page.text), -1))
+        self.labels.record({place: self.pool[place].passes for place in known})
 
-    def verdicts(self, pages: Sequence[int]) -> dict[int, bool | None]:
-        """By place in `pages`, for those that the user or the oracle has spoken of."""
-        entries = self._entries
-        return {place: entries[page].passes for place, page in enumerate(pages) if page in entries}
-
-    def entries(self) -> list[SheetEntry]:
-        """Every page that has a label or a row of the user's, with its score."""
-        held_out, scores = set(self.held_out), self.scores.tolist()
-        return [
-            replace(entry, page=self.pages[page], audit=page in held_out, score=scores[page])
-            for page, entry in sorted(self._entries.items())
-            if entry.passes is not None or page in self._sheet
-        ]
+    @property
+    def rows(self) -> list[Entry]:
+        """Those for `labels.csv`: every page that has a label, or a row of the user's."""
+        return [entry for entry in self.entries if entry.passes is not None or entry.in_sheet]
 
     def counts(self) -> dict[str, int]:
-        yours = [entry for entry in self.entries() if entry.is_yours]
         return {
             "labels": len(self.labels.passes),
             "passed": self.labels.passed,
-            "yours": sum(entry.passes is not None and not entry.audit for entry in yours),
-            "yours_in_audit": sum(entry.audit for entry in yours),
-            "pool": len(self.pages),
+            "yours": sum(entry.is_yours and entry.passes is not None for entry in self.pool),
+            "yours_in_audit": sum(entry.is_yours for entry in self.held_out),
+            "pool": len(self.entries),
         }
 
     @property
     def is_audit_checked(self) -> bool:
         """Whether the user has read every page of the audit, and not only some of their choice."""
-        return all(entry.checked for entry in self.entries() if entry.audit)
+        return all(entry.checked for entry in self.rows if entry.audit)
 
     def require_both_verdicts(self) -> None:
         if self.labels.has_both:
@@ -122,21 +141,23 @@ class Sieve:
         Users look mostly where the filter disagrees, so they find the oracle's mistakes that hurt
         it and miss those that help. Until all is checked, a correction counts only against it.
         """
-        verdicts = corrected = self.verdicts(self.held_out)
-        if not self.is_audit_checked:
-            verdicts = self._audited()
-            for place, first in verdicts.items():
-                if first == (margins[place] > 0) and corrected[place] is not None:
-                    verdicts[place] = corrected[place]
-        usable = {place: verdict for place, verdict in verdicts.items() if verdict is not None}
-        return filter_audit.tally(filter_audit.stratify(margins), usable)
+        is_checked = self.is_audit_checked
+        verdicts = {}
+        for place, entry in enumerate(self.held_out):
+            was_right = entry.uncorrected == (margins[place] > 0)
+            counts = is_checked or (was_right and entry.passes is not None)
+            verdict = entry.passes if counts else entry.uncorrected
+            if verdict is not None:
+                verdicts[place] = verdict
+        return filter_audit.tally(filter_audit.stratify(margins), verdicts)
 
-    def learning_curve(self, learner: Learner, embeddings: np.ndarray) -> list[dict[str, Any]]:
+    def learning_curve(self, learner: Learner, unseen: np.ndarray) -> list[dict[str, Any]]:
         """Whether more labels still help: the filter as it was after each quarter of them.
 
         `changed` is the share of the last filter's kept pages that the earlier one ranked too low.
+        `unseen` are the embeddings of the held-out pages.
         """
-        unseen, total = embeddings[self.held_out], len(self.labels.passes)
+        total = len(self.labels.passes)
         margins = {}
         for count in (total * quarter // 4 for quarter in (1, 2, 3, 4)):
             places, passes = self.labels.examples(count)
@@ -154,41 +175,32 @@ class Sieve:
 
     def _audited(self) -> dict[int, bool | None]:
         """The uncorrected verdicts, by place, of the held-out pages that an oracle was asked."""
-        entries = self._entries
         return {
-            place: entries[page].uncorrected
-            for place, page in enumerate(self.held_out)
-            if page in self.answered or (page in entries and entries[page].noted is not None)
+            place: entry.uncorrected
+            for place, entry in enumerate(self.held_out)
+            if entry.answered or entry.noted is not None
         }
 
-    def _is_for_the_audit(self, page: int) -> bool:
-        if page in self._sheet and page not in self.answered:
-            return self._sheet[page].audit
-        return is_held_out(self._excerpt(page))
-
-    def _excerpt(self, page: int) -> str:
-        return self.oracle.excerpt(self.texts[page])
-
     def _ask(self, places: Sequence[int]) -> Verdicts:
-        pages = [self.pool[place] for place in places]
-        self._buy(pages)
-        return {places[index]: passes for index, passes in self.verdicts(pages).items()}
+        self._buy([self.pool[place] for place in places])
+        return {place: self.pool[place].passes for place in places if self.pool[place].is_known}
 
-    def _buy(self, pages: list[int], advance: Callable[[int], None] = lambda pages: None) -> None:
+    def _buy(self, entries: list[Entry], advance: Callable[[int], None] = lambda _: None) -> None:
         try:
-            self.oracle.ask([self.texts[page] for page in pages], advance)
+            self.oracle.ask([entry.page.text for entry in entries], advance)
         finally:  # Even a run that stops here can hand its labels on.
-            self._enter_answers(pages)
+            self._enter_answers(entries)
 
-    def _enter_answers(self, pages: Sequence[int]) -> None:
-        for page in pages:
-            if not (answer := self.oracle.saved(self.texts[page])):
+    def _enter_answers(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if not (answer := self.oracle.saved(entry.page.text)):
                 continue
             said = None if answer.label is None else self.oracle.prompt.passes(answer.label)
-            entry = self._sheet.get(page) or SheetEntry(self.pages[page], said)
-            if said is None and entry.passes == entry.noted:
-                # The label is only what an earlier version read into a reply with no verdict.
-                entry = replace(entry, passes=None)
-            entry = replace(entry, oracle=said, noted=None, reasoning=answer.reasoning)
-            self._entries[page] = entry
-            self.answered.add(page)
+            # An earlier version may have read a label into a reply that has no verdict.
+            was_misread = said is None and entry.passes == entry.noted
+            if was_misread or not entry.in_sheet:
+                entry.passes = said
+            entry.answered = True
+            entry.oracle = said
+            entry.noted = None
+            entry.reasoning = answer.reasoning

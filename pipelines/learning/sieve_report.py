@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from edusieve.models.classifiers.source import ModelRef
 from edusieve.models.keep import CUT
-from edusieve.models.sieve.entry import SheetEntry
 from edusieve.models.sieve.filter_audit import SETTLED
 from edusieve.models.sieve.sieve import Sieve
 from edusieve.pipelines.cli.oracle_options import describe_spending
@@ -26,7 +23,7 @@ def describe(report: dict[str, Any]) -> list[str]:
         f"Learned from {learning['labels']:,} labels, {learning['passed']:,} of them PASS{yours}. "
         f"The filter keeps {learning['kept_share']:.1%} of pages.",
         *_describe_audit(report["audit"]),
-        *_corrections(report),
+        *_audit_advice(report),
         *_outlook(report["curve"]),
         *describe_spending(report["oracle"]),
         f"A million pages by filter: {cost['hours_per_million_pages']:,.2f} hours on "
@@ -45,28 +42,28 @@ def _describe_audit(audit: dict[str, Any] | None) -> list[str]:
     for name, figure in audit["figures"].items():
         shown = "{value:.2f}  ({low:.2f} to {high:.2f})".format(**figure) if figure else "unknown"
         lines.append(f"  {_NAMES.get(name, name):<18} {shown}")
-    return lines + _settling(audit)
+    return lines
 
 
-def _corrections(report: dict[str, Any]) -> list[str]:
-    changed = report["learning"]["yours_in_audit"]
-    if not report["audit"] or not changed:
+def _audit_advice(report: dict[str, Any]) -> list[str]:
+    """How to narrow its intervals, and what became of the user's corrections."""
+    if not (audit := report["audit"]):
         return []
-    if report["audit"]["checked"]:
-        return [f"Every page of the audit was checked, and {changed:,} labels were corrected."]
-    return [
-        f"The {changed:,} labels changed in the audit do not count in its favour until all of its "
-        "rows are read: in labels.csv, change `audit` from yes to checked in each."
-    ]
-
-
-def _settling(audit: dict[str, Any]) -> list[str]:
-    goal, needed = f"narrow recall's interval to {SETTLED}", audit["pages_to_settle"]
-    if needed is None:
-        return [f"The held-out pages hold too few PASS to {goal}. Raise --pool-size."]
-    if more := needed - audit["pages"]:
-        return [f"About {more:,} more audit calls (--budget, --audit-share) would {goal}."]
-    return []
+    lines = []
+    goal = f"narrow recall's interval to {SETTLED}"
+    if audit["pages_to_settle"] is None:
+        lines.append(f"The held-out pages hold too few PASS to {goal}. Raise --pool-size.")
+    elif more := audit["pages_to_settle"] - audit["pages"]:
+        lines.append(f"About {more:,} more audit calls (--budget, --audit-share) would {goal}.")
+    changed = report["learning"]["yours_in_audit"]
+    if changed and audit["checked"]:
+        lines.append(f"Every page of the audit was checked, and {changed:,} labels were corrected.")
+    elif changed:
+        lines.append(
+            f"The {changed:,} labels changed in the audit do not count in its favour until all of "
+            "its rows are read: in labels.csv, change `audit` from yes to checked in each."
+        )
+    return lines
 
 
 def _outlook(curve: list[dict[str, Any]]) -> list[str]:
@@ -96,31 +93,25 @@ def card(report: dict[str, Any], encoder: ModelRef) -> bytes:
 
 
 def html(report: dict[str, Any], sieve: Sieve) -> bytes:
-    entries, pages, scores = sieve.entries(), sieve.pages, sieve.scores
-    wrong = [entry for entry in entries if entry.disagreement > 0]
+    wrong = [entry for entry in sieve.rows if entry.disagreement > 0]
     wrong.sort(key=lambda entry: -entry.disagreement)
     # The labelled pages were chosen for being hard, so the examples come from the others.
-    labelled = {entry.page for entry in entries}
-    others = [i for i in np.flatnonzero(~np.isnan(scores)).tolist() if pages[i] not in labelled]
-    nearest = sorted(others, key=lambda i: abs(scores[i] - CUT))
-    groups = {
-        "Just kept": [i for i in nearest if scores[i] > CUT],
-        "Just dropped": [i for i in nearest if scores[i] <= CUT],
-        "Kept, at random": [i for i in others if scores[i] > CUT],
-        "Dropped, at random": [i for i in others if scores[i] <= CUT],
-    }
+    others = [entry for entry in sieve.entries if not entry.is_known]
+    kept = [entry for entry in others if entry.score > CUT]
+    dropped = [entry for entry in others if entry.score <= CUT]
     facts = report | {
-        "settling": _settling(report["audit"]) if report["audit"] else [],
-        "corrections": _corrections(report),
+        "advice": _audit_advice(report),
         "outlook": _outlook(report["curve"]),
         "spending": describe_spending(report["oracle"]),
-        "labelled": len(entries),
+        "labelled": len(sieve.rows),
         "wrong": len(wrong),
         "wrongly_kept": [entry for entry in wrong if not entry.passes][:_MISTAKES],
         "wrongly_dropped": [entry for entry in wrong if entry.passes][:_MISTAKES],
         "examples": {
-            title: [SheetEntry(pages[i], None, score=float(scores[i])) for i in group[:_EXAMPLES]]
-            for title, group in groups.items()
+            "Just kept": sorted(kept, key=lambda entry: entry.score)[:_EXAMPLES],
+            "Just dropped": sorted(dropped, key=lambda entry: -entry.score)[:_EXAMPLES],
+            "Kept, at random": kept[:_EXAMPLES],
+            "Dropped, at random": dropped[:_EXAMPLES],
         },
     }
     return render("filter.html", facts)

@@ -45,28 +45,31 @@ def make_filter(
 
     if not sieve.oracle.budget:
         sieve.require_both_verdicts()
-    elif not sieve.answered:
+    elif not any(entry.answered for entry in sieve.entries):
         show(first_batch(labels, method))
-    embeddings = scoring.run(encoder, [*sieve.texts, prompt.text], hardware)
+    texts = [entry.page.text for entry in sieve.entries]
+    is_held_out = np.array([entry.audit for entry in sieve.entries])
+    embeddings = scoring.run(encoder, [*texts, prompt.text], hardware)
     embeddings, prompt_embedding = embeddings[:-1], embeddings[-1]
-    learner = Learner(embeddings[sieve.pool], method.focal_gamma)
+    learner = Learner(embeddings[~is_held_out], method.focal_gamma)
     for one in learn(learner, labels, method, prompt_embedding):
         show(one)
     sieve.require_both_verdicts()
 
     head = learner.final(*labels.examples())
     head = head.rescaled(_score_scale(head(embeddings)), CUT)
-    sieve.scores = head(embeddings)
-    kept_share = float(np.mean(sieve.scores > CUT))
+    for entry, score in zip(sieve.entries, head(embeddings).tolist(), strict=True):
+        entry.score = score
+    kept_share = sum(entry.score > CUT for entry in sieve.entries) / len(texts)
     if method.fine_tune:
         model, tokenizer = _fine_tune(sieve, learner, encoder, method, hardware)
     else:
         model, tokenizer = classifier(encoder, head, embeddings)
 
-    margins = sieve.scores[sieve.held_out] - CUT
+    margins = np.array([entry.score - CUT for entry in sieve.held_out])
     with console.progress("Auditing", sieve.audit_calls) as meter:
         sieve.buy_audit(margins, meter.advance)
-    hours = _hours_per_million_pages(_scorer(model, tokenizer, hardware), sieve.texts, hardware)
+    hours = _hours_per_million_pages(_scorer(model, tokenizer, hardware), texts, hardware)
     report: dict[str, Any] = {
         "format": FORMAT,
         "prompt": prompt.text,
@@ -75,7 +78,7 @@ def make_filter(
         "learning": asdict(method) | sieve.counts() | {"kept_share": kept_share},
         "audit": filter_audit.summary(sieve.tally(margins), sieve.is_audit_checked),
         "filter": {"hardware": hardware.name, "hours_per_million_pages": hours},
-        "curve": sieve.learning_curve(learner, embeddings),
+        "curve": sieve.learning_curve(learner, embeddings[is_held_out]),
     }
     report["encoder"] |= {"pooling": encoder.pooling, "fine_tuned": method.fine_tune}
     return model, tokenizer, report
@@ -85,25 +88,27 @@ def _fine_tune(
     sieve: Sieve, learner: Learner, encoder: Encoder, method: Method, hardware: Hardware
 ) -> tuple[Any, Any]:
     """A tuned (model, tokenizer), whose scores replace the frozen filter's in `sieve`."""
-    texts = sieve.texts
     places, passes = sieve.labels.examples()
     linear = learner.fit(places, passes)
     model, tokenizer = linear_classifier(encoder, linear.weight, linear.bias)
-    examples = [texts[sieve.pool[place]] for place in places]
-    with console.progress("Fine-tuning", method.epochs * len(examples)) as meter:
-        tuned = model, tokenizer, encoder.pooling
-        fine_tune(*tuned, examples, passes, method, hardware.device, meter.advance)
+    texts = [sieve.pool[place].page.text for place in places]
+    with console.progress("Fine-tuning", method.epochs * len(texts)) as meter:
+        fine_tune(
+            model, tokenizer, encoder.pooling, texts, passes, method, hardware.device, meter.advance
+        )
 
-    shown = sieve.held_out + [sieve.pool[place] for place in sieve.verdicts(sieve.pool)]
+    shown = sieve.held_out + [entry for entry in sieve.pool if entry.is_known]
     log.info(f"Scoring {len(shown):,} pages with the tuned filter.")
-    margins = np.full(len(texts), np.nan)
-    margins[shown] = _scorer(model, tokenizer, hardware)(texts[page] for page in shown)
+    margins = _scorer(model, tokenizer, hardware)(entry.page.text for entry in shown).astype(float)
     # Its own labels fit too well to place a cut, so it keeps as many as the frozen filter does.
     unseen = sieve.held_out or shown
-    cut = cut_keeping(margins[unseen], int((sieve.scores[unseen] > CUT).sum()))
-    scale = _score_scale(margins[shown] - cut)
+    cut = cut_keeping(margins[: len(unseen)], sum(entry.score > CUT for entry in unseen))
+    scale = _score_scale(margins - cut)
     rescale_output(model, scale, CUT - cut * scale)
-    sieve.scores = (margins - cut) * scale + CUT
+    for entry in sieve.pool:
+        entry.score = np.nan
+    for entry, margin in zip(shown, margins.tolist(), strict=True):
+        entry.score = (margin - cut) * scale + CUT
     return model, tokenizer
 
 

@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.models.oracle.answers import Example
-from edusieve.models.sieve.entry import SheetEntry
+from edusieve.models.sieve.sieve import Entry
 from edusieve.transforms.inputs import formats
+from edusieve.transforms.inputs.listing import list_inputs
 from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.labels import spreadsheet
 from edusieve.transforms.labels.reading import LabelSource, page_key
@@ -29,7 +31,7 @@ class LabelSheet:
         self._given: dict[str, bool | None] = output.read_json(_GIVEN) or {}
         self._cells: dict[str, dict[str, Any]] = {}  # the sheet's rows as they stand, by page
         self._entries = self._read(own) if (own := self._source()) else {}
-        labels: dict[str, SheetEntry] = {}
+        labels: dict[str, Entry] = {}
         for source in given:
             entries = self._read(source)
             if all(entry.passes is None for entry in entries.values()):
@@ -45,15 +47,14 @@ class LabelSheet:
             if key not in self._entries or self._given.get(key) != entry.passes:
                 self._entries[key], self._given[key] = entry, entry.passes
 
-    def merge(self, drawn: Iterable[Example]) -> tuple[list[Example], dict[int, SheetEntry]]:
-        """The distinct pages of `drawn` and of the sheet, and its entries by page number."""
+    def merge(self, drawn: Iterable[Example]) -> list[Entry]:
+        """An entry for each distinct page of `drawn`, and then for the sheet's other pages."""
         pages: dict[str, Example] = {}
         for page in [*drawn, *(self._entries[key].page for key in sorted(self._entries))]:
             pages.setdefault(self._key(page.text), page)
-        entries = {i: self._entries[key] for i, key in enumerate(pages) if key in self._entries}
-        return list(pages.values()), entries
+        return [replace(self._entries.get(k, Entry(page)), page=page) for k, page in pages.items()]
 
-    def files(self, entries: Sequence[SheetEntry]) -> dict[str, Any]:
+    def files(self, entries: Sequence[Entry]) -> dict[str, Any]:
         """What to save. The worst disagreements come first."""
         if self._output.read(NAME) != self._before:
             raise EdusieveError(
@@ -78,7 +79,7 @@ class LabelSheet:
             rows.append(row | added)
         return {NAME: spreadsheet.as_csv(rows), _GIVEN: self._given}
 
-    def hand_over(self, entries: Sequence[SheetEntry]) -> str:
+    def hand_over(self, entries: Sequence[Entry]) -> str:
         """Save the labels so far for another output. Returns how to go on, if any were bought."""
         if all(entry.oracle is None for entry in entries):
             return ""
@@ -90,7 +91,7 @@ class LabelSheet:
             "with a --budget for the new calls alone."
         )
 
-    def _refuse_stray_edits(self, rows: Sequence[tuple[SheetEntry, dict[str, Any]]]) -> None:
+    def _refuse_stray_edits(self, rows: Sequence[tuple[Entry, dict[str, Any]]]) -> None:
         """A correction must not go unheeded for being in the wrong cell, or beside another text."""
         gone = {entry.page.id for entry, cells in rows if not cells and entry.oracle is not None}
         for entry, cells in rows:
@@ -124,8 +125,8 @@ class LabelSheet:
                 "Mend it, or delete it to go back to the oracle's labels."
             ) from None
 
-    def _read(self, source: LabelSource) -> dict[str, SheetEntry]:
-        entries: dict[str, SheetEntry] = {}
+    def _read(self, source: LabelSource) -> dict[str, Entry]:
+        entries: dict[str, Entry] = {}
         for row, passes in source.verdicts():
             assert row.text
             key = self._key(row.text)
@@ -134,10 +135,11 @@ class LabelSheet:
                 raise source.error(row.number, "differs from an earlier row's for the same page")
             page = Example(row.text, str(cells.get("id") or ""), str(cells.get("url") or ""))
             audit = str(cells.get("audit")).strip().lower()
-            entries[key] = SheetEntry(
+            entries[key] = Entry(
                 page,
                 passes,
-                audit in ("yes", "checked"),
+                in_sheet=True,
+                audit=audit in ("yes", "checked"),
                 reasoning=str(cells.get("reasoning") or ""),
                 checked=audit == "checked",
                 noted={"PASS": True, "FAIL": False}.get(str(cells.get("oracle")).strip().upper()),
@@ -148,3 +150,16 @@ class LabelSheet:
 
     def _key(self, text: str) -> str:
         return page_key(text, self._characters)
+
+
+def read_sheet(
+    output: Folder, paths: list[str] | None, texts: list[str], labels: list[str], characters: int
+) -> LabelSheet:
+    """The output's labels, and the user's own in `paths`, under one of the given columns."""
+    try:
+        files = list_inputs(paths, labels=True) if paths else []
+        sources = [source for file in files if (source := LabelSource.of(file, texts, labels))]
+        return LabelSheet(output, sources, characters)
+    except EdusieveError as error:  # The readers advise --exclude, which here is for --input.
+        message = str(error).replace(" with --exclude", " of --labels")
+        raise EdusieveError(message.replace(" and --exclude", "")) from error

@@ -4,7 +4,7 @@ import pytest
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.answers import Example
-from edusieve.models.sieve.entry import SheetEntry
+from edusieve.models.sieve.sieve import Entry
 from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.labels import spreadsheet
 from edusieve.transforms.labels.label_sheet import LabelSheet
@@ -18,8 +18,8 @@ def merged(tmp_path, text, *drawn):
 
 def test_a_page_is_found_again_after_a_spreadsheet_has_saved_it(tmp_path):
     page = Example("=Caf\u00e9\nmenu ")
-    pages, entries = merged(tmp_path, 'TEXT;Label;Audit\r\n"=Cafe\u0301\r\nmenu";1;Yes\r\n', page)
-    assert (pages, entries[0].passes, entries[0].audit) == ([page], True, True)
+    [entry] = merged(tmp_path, 'TEXT;Label;Audit\r\n"=Cafe\u0301\r\nmenu";1;Yes\r\n', page)
+    assert (entry.page, entry.passes, entry.audit) == (page, True, True)
 
 
 def test_a_correction_outlasts_files_of_labels_that_disagree(tmp_path):
@@ -28,11 +28,11 @@ def test_a_correction_outlasts_files_of_labels_that_disagree(tmp_path):
         (path := tmp_path / f"{label}.csv").write_text(f"text,label\na,{label}\n")
         given.append(LabelSource.of(spreadsheet.find(str(path)), ["text"], ["label"]))
     first = LabelSheet(Folder(str(tmp_path)), given, 1500)
-    assert first.merge([])[1][0].passes is False
+    assert first.merge([])[0].passes is False
     (tmp_path / "_state").mkdir()
     (tmp_path / "_state/given.json").write_text(json.dumps(first.files([])["_state/given.json"]))
     (tmp_path / "labels.csv").write_text("text,label\na,PASS\n")
-    assert LabelSheet(Folder(str(tmp_path)), given, 1500).merge([])[1][0].passes is True
+    assert LabelSheet(Folder(str(tmp_path)), given, 1500).merge([])[0].passes is True
 
 
 @pytest.mark.parametrize(
@@ -41,21 +41,21 @@ def test_a_correction_outlasts_files_of_labels_that_disagree(tmp_path):
         ("7,Tōkyō,FAIL,PASS", [], "id '7': `oracle` was changed"),
         (
             "7,T?ky?,PASS,FAIL",
-            [SheetEntry(Example("T?ky?", "7"), True)],
+            [Entry(Example("T?ky?", "7"), True)],
             "id '7': `text` was changed",
         ),
     ],
 )
 def test_a_correction_that_would_go_unheeded_is_refused(tmp_path, row, own, message):
     (tmp_path / "labels.csv").write_bytes(f"id,text,label,oracle\n{row}\n".encode())
-    paid = SheetEntry(Example("Tōkyō", "7"), False, oracle=False)
+    paid = Entry(Example("Tōkyō", "7"), False, oracle=False)
     with pytest.raises(EdusieveError, match=message):
         LabelSheet(Folder(str(tmp_path)), [], 1500).files([paid, *own])
 
 
 def test_notes_in_a_column_with_no_name_are_kept(tmp_path):
     (tmp_path / "labels.csv").write_text("text,label,,\na,PASS,,\nb,FAIL,an advert,\n")
-    entries = [SheetEntry(Example("a"), True), SheetEntry(Example("b"), False)]
+    entries = [Entry(Example("a"), True), Entry(Example("b"), False)]
     saved = LabelSheet(Folder(str(tmp_path)), [], 1500).files(entries)["labels.csv"].decode()
     assert [line.split(",")[8:] for line in saved.splitlines()] == [
         ["column 3"],
@@ -72,8 +72,8 @@ def test_a_file_of_examples_with_no_label_is_refused(tmp_path):
 
 
 def test_grades_pass_above_the_cut(tmp_path):
-    pages, entries = merged(tmp_path, "text,label\na,1\nb,3\nc,PASS\n")
-    assert {pages[i].text for i, entry in entries.items() if entry.passes} == {"b", "c"}
+    entries = merged(tmp_path, "text,label\na,1\nb,3\nc,PASS\n")
+    assert {entry.page.text for entry in entries if entry.passes} == {"b", "c"}
 
 
 @pytest.mark.parametrize(
