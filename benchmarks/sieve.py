@@ -147,11 +147,12 @@ def report(results, audits):
                 print(f"{'':23} random labels for this F1: {f1}, AP: {ap}")
     for name in audits[0][1]:
         pairs = [(found[FIGURES.index(name)], said[name]) for found, said in audits if said[name]]
+        held = sum(said["low"] <= true <= said["high"] for true, said in pairs)
+        error = np.mean([said["value"] - true for true, said in pairs])
+        width = np.mean([said["high"] - said["low"] for _, said in pairs])
         print(
-            f"Audit of {name}: holds the test figure in",
-            f"{sum(said.low <= true <= said.high for true, said in pairs)} of {len(pairs)} runs,",
-            f"mean error {np.mean([said.value - true for true, said in pairs]):+.3f},",
-            f"mean width {np.mean([said.high - said.low for _, said in pairs]):.2f}",
+            f"Audit of {name}: holds the test figure in {held} of {len(pairs)} runs,",
+            f"mean error {error:+.3f}, mean width {width:.2f}",
         )
 
 

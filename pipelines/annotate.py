@@ -7,14 +7,14 @@ from collections import Counter
 from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.endpoint import NoSuchModelError
 from edusieve.pipelines.cli import console
-from edusieve.pipelines.cli.options import Parser, number
-from edusieve.pipelines.cli.oracle_options import (
+from edusieve.pipelines.cli.learning import (
+    Crawl,
     OracleOptions,
     add_oracle,
     describe_spending,
     one_run,
 )
-from edusieve.pipelines.learning.inputs import Crawl
+from edusieve.pipelines.cli.options import Parser, number
 from edusieve.transforms.labels.label_file import LabelFile
 
 

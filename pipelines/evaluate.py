@@ -8,8 +8,8 @@ from dataclasses import asdict
 from edusieve.models.classifiers import source
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli import console
+from edusieve.pipelines.cli.learning import add_labelled_pages, read_labelled_pages
 from edusieve.pipelines.cli.options import Parser
-from edusieve.pipelines.learning.inputs import LabelOptions
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.labels.reading import LabelledTexts
 from edusieve.transforms.state.claim import reaching
@@ -18,7 +18,7 @@ from edusieve.transforms.state.claim import reaching
 @console.command
 def main(argv: console.Arguments) -> None:
     options = _parser().parse(argv)
-    labels = Parser.fill(LabelOptions, options).read()
+    labels = read_labelled_pages(options)
     target = _json_target(options.json, labels) if options.json else None
 
     from edusieve.models.inference import hardware
@@ -44,7 +44,7 @@ def _parser() -> Parser:
         default=source.PUBLISHED,
         help="a hub name, folder, URL or edu-small (default: %(default)s)",
     )
-    LabelOptions.add(parser)
+    add_labelled_pages(parser)
     parser.add_argument("--json", metavar="FILE", help="save the figures here too; local or a URL")
     parser.add_hardware()
     return parser

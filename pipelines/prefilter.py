@@ -19,9 +19,9 @@ from edusieve.models.keep import Keep
 from edusieve.models.prefilter.prefilter import SETTINGS, WEIGHTS, Prefilter
 from edusieve.models.prefilter.student import CHARACTERS, WordVectors
 from edusieve.pipelines.cli import console
+from edusieve.pipelines.cli.learning import Crawl
 from edusieve.pipelines.cli.options import Parser, number
 from edusieve.pipelines.curating.options import AUDIT_SHARE
-from edusieve.pipelines.learning.inputs import Crawl
 from edusieve.transforms.inputs import formats, storage
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.sample import Page
@@ -176,12 +176,8 @@ def _parse(argv: console.Arguments) -> Options:
         metavar="OUTPUT",
         help="take them from a `curate` run, whose input, model and threshold become the defaults",
     )
-    add(
-        "--recall",
-        type=number(float, 0.5, 0.9999),
-        default=0.95,
-        help="the share of the model's kept pages that must get through (default: 0.95)",
-    )
+    what = "the share of the model's kept pages that must get through"
+    parser.add_number("--recall", number(float, 0.5, 0.9999), 0.95, what)
     parser.add_keep()
     add(
         "--sample",

@@ -13,9 +13,8 @@ from edusieve.models.oracle.endpoint import NoSuchModelError
 from edusieve.models.oracle.prompts import is_graded
 from edusieve.models.sieve.active import Method
 from edusieve.pipelines.cli import console
+from edusieve.pipelines.cli.learning import Crawl, OracleOptions, add_labels, add_oracle, one_run
 from edusieve.pipelines.cli.options import Parser, number
-from edusieve.pipelines.cli.oracle_options import OracleOptions, add_oracle, one_run
-from edusieve.pipelines.learning.inputs import Crawl, add_labels
 from edusieve.transforms.outputs.model_folder import claim_model, publish
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -33,7 +32,8 @@ _DEFAULTS = {
 @console.command
 def main(argv: console.Arguments = None) -> None:
     options = _parser().parse(argv)
-    asking, crawl = OracleOptions.of(options), Parser.fill(Crawl, options)
+    asking = OracleOptions.of(options)
+    crawl = Parser.fill(Crawl, options)
     output = claim_model(options.output, "sieve")
     with one_run(output):
         defaults = _DEFAULTS
@@ -45,16 +45,18 @@ def main(argv: console.Arguments = None) -> None:
         for name, value in defaults.items():
             if getattr(options, name) is None:
                 setattr(options, name, value)
+
+        from edusieve.transforms.labels.label_sheet import NAME, read_sheet
+
+        texts, labels = [crawl.text_column, "text"], options.label_column or ["label"]
+        sheet = read_sheet(output, options.labels, texts, labels, asking.prompt.characters)
         files = crawl.files(output.url)
 
         from edusieve.models.classifiers.encoder import Encoder, own_pooling
         from edusieve.models.inference.hardware import choose
         from edusieve.models.sieve.sieve import Sieve
         from edusieve.pipelines.learning import sieve_report, sieve_run
-        from edusieve.transforms.labels.label_sheet import NAME, read_sheet
 
-        texts, labels = [crawl.text_column, "text"], options.label_column or ["label"]
-        sheet = read_sheet(output, options.labels, texts, labels, asking.prompt.characters)
         ref = resolve(options.encoder, "--encoder")
         encoder = Encoder(ref, options.pooling or own_pooling(ref), options.max_tokens)
         encoder.load()  # A wrong --encoder must be found before anything is paid for.

@@ -8,8 +8,8 @@ from typing import Any
 from edusieve.models.classifiers import source
 from edusieve.models.keep import Keep
 from edusieve.pipelines.cli import console
+from edusieve.pipelines.cli.learning import add_labelled_pages, read_labelled_pages
 from edusieve.pipelines.cli.options import Parser, number
-from edusieve.pipelines.learning.inputs import LabelOptions
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.outputs import model_folder
 from edusieve.transforms.state.claim import locked
@@ -22,7 +22,7 @@ _FEW = 30
 @console.command
 def main(argv: console.Arguments) -> None:
     options = _parser().parse(argv)
-    labels = Parser.fill(LabelOptions, options).read(storage.canonical(options.output))
+    labels = read_labelled_pages(options, storage.canonical(options.output))
 
     from edusieve.models.classifiers.encoder import Encoder, own_pooling
     from edusieve.models.classifiers.head import classifier, head_file
@@ -79,7 +79,7 @@ def main(argv: console.Arguments) -> None:
 def _parser() -> Parser:
     parser = Parser("train", __doc__)
     add = parser.add_argument
-    LabelOptions.add(parser)
+    add_labelled_pages(parser)
     add("--output", required=True, metavar="FOLDER", help="for the model; local or a URL")
     add(
         "--encoder",

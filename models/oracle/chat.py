@@ -28,7 +28,8 @@ class _NotSentError(Exception):
 
 class Chat:
     def __init__(self, endpoint: Endpoint, answers: Answers, budget: int) -> None:
-        self._endpoint, self._key = endpoint, endpoint.key() if budget else ""
+        self._endpoint = endpoint
+        self._key = endpoint.key() if budget else ""
         self._http = _ChargingClient(answers, budget)
         self.stopping = self._http.stopping
         # Left alone, the library would fill these from OpenAI's variables, for any host.
@@ -55,14 +56,16 @@ class Chat:
         self._most_tokens = endpoint.reply_tokens or REASONING_TOKENS
         if endpoint.is_openai and endpoint.model == Endpoint.model:
             # The default model reasons and takes no temperature. `_adapt` learns that of others.
-            self._temperature, self.reply_tokens = openai.omit, self._most_tokens
+            self._temperature = openai.omit
+            self.reply_tokens = self._most_tokens
 
     def __call__(self, message: str) -> Reply | None:
         """None if the budget is spent, or the run is stopping."""
         create = self._client.chat.completions.with_raw_response.create
         messages: Any = [{"role": "user", "content": message}]
         while True:
-            limit, answered = self.reply_tokens, self._http.answered
+            limit = self.reply_tokens
+            answered = self._http.answered
             settings = {self._limit_name: limit, "temperature": self._temperature}
             try:
                 response = create(model=self._endpoint.model, messages=messages, **settings)
@@ -122,8 +125,8 @@ class Chat:
     def _reply(self, completion: Any, limit: int) -> Reply:
         usage = completion.get("usage") or {}
         # For a page that it blocks, Gemini may send the usage and no choices.
-        choices = completion.get("choices") if usage else completion["choices"]
-        choice = choices[0] if choices else {}
+        choices = (completion.get("choices") or []) if usage else completion["choices"]
+        choice: Any = next(iter(choices), {})
         said = choice.get("message") or {}
         text = _text(said.get("content"))
         ending = _ending(choice.get("finish_reason") or "stop")
@@ -135,7 +138,8 @@ class Chat:
         if said.get("refusal"):
             text, ending = said["refusal"], "refusal"
         elif thought and not text.strip():
-            text, ending = thought, "reasoning" if ending == "stop" else ending
+            text = thought
+            ending = "reasoning" if ending == "stop" else ending
         # JSON can carry half a surrogate pair, which neither SQLite nor Parquet can.
         text = self._hide_key(text).encode(errors="replace").decode()
         tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")

@@ -98,14 +98,14 @@ class Oracle:
         unknown = [self.excerpt(page) for page in pages if not self.saved(page)]
         distinct = list(dict.fromkeys(unknown))
         advance(len(pages) - len(distinct))
-        todo, width = iter(distinct), self.endpoint.concurrency
+        todo = iter(distinct)
         running: dict[Future[Answer | None], str] = {}
         tried_before = {excerpt for excerpt in distinct if self.answers.find(excerpt)}
         # Leaving this block waits for the calls in flight, so that what was paid for is saved.
-        with ThreadPoolExecutor(width, "oracle") as pool:
+        with ThreadPoolExecutor(self.endpoint.concurrency, "oracle") as pool:
             try:
                 while True:
-                    room = min(width - len(running), self.calls_left)
+                    room = min(self.endpoint.concurrency - len(running), self.calls_left)
                     for excerpt in islice(todo, room):
                         page = self._pages.get(excerpt) or Example(excerpt)
                         self.answers.save_page(page, len(excerpt))

@@ -76,8 +76,9 @@ class Prefilter:
             weights = read(WEIGHTS) or b""
             if hashlib.sha256(weights).hexdigest() != saved["weights_sha256"]:
                 raise ValueError(f"{WEIGHTS} is missing, or is not the one it was saved with")
-            fields = {name: saved[name] for name in _SAVED} | {"keep": Keep(**saved["keep"])}
-            return cls(Student.from_tensors(safetensors.numpy.load(weights)), **fields)
+            fields = {name: saved[name] for name in _SAVED}
+            fields["keep"] = Keep(**saved["keep"])
+            return cls(Student.from_tensors(**safetensors.numpy.load(weights)), **fields)
         except (ValueError, KeyError, TypeError) as error:
             raise EdusieveError(
                 f"The prefilter is damaged ({type(error).__name__}: {error}). "

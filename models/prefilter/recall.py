@@ -42,7 +42,8 @@ def estimate_recall(
         return None
     likely = most = fewest = 0.0
     if unscored:
-        chance, tail = audited / (audited + unscored), (1 - CONFIDENCE) / 2
+        chance = audited / (audited + unscored)
+        tail = (1 - CONFIDENCE) / 2
         likely = audited_kept / audited * unscored
         most = max(likely, min(unscored, stats.nbinom.ppf(1 - tail, audited_kept + 1, chance)))
         fewest = min(likely, stats.nbinom.ppf(tail, audited_kept, chance)) if audited_kept else 0

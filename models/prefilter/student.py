@@ -56,7 +56,8 @@ class WordVectors:
         place[ids] = np.arange(len(ids))
         places = place[ids]
         distinct = np.flatnonzero(np.bincount(places))
-        vectors, means = self.vectors.take(ids[distinct], 0), []
+        vectors = self.vectors.take(ids[distinct], 0)
+        means = []
         for emphasis, damping in _MEANS:
             counts = np.bincount(places, emphasis[: len(ids)]).astype(np.float32)
             weights = counts[distinct] ** damping
@@ -128,21 +129,13 @@ class Student:
         return guesses
 
     def tensors(self) -> dict[str, np.ndarray]:
-        tensors: dict[str, np.ndarray] = {
-            "tokenizer": np.frombuffer(self.words.tokenizer.encode(), np.uint8),
-            "vectors": self.words.vectors.astype(np.float16),
-            "centre": self.centre,
-            "landmarks": self.landmarks,
-            "weights": self.weights,
-        }
-        return tensors if self.scales is None else tensors | {"scales": self.scales}
+        arrays = {name: one for name, one in vars(self).items() if isinstance(one, np.ndarray)}
+        tokenizer = np.frombuffer(self.words.tokenizer.encode(), np.uint8)
+        return arrays | {"tokenizer": tokenizer, "vectors": self.words.vectors.astype(np.float16)}
 
     @classmethod
-    def from_tensors(cls, saved: dict[str, np.ndarray]) -> Self:
-        words = WordVectors(saved["tokenizer"].tobytes().decode(), saved["vectors"])
-        return cls(
-            words, saved["centre"], saved["landmarks"], saved["weights"], saved.get("scales")
-        )
+    def from_tensors(cls, tokenizer: np.ndarray, vectors: np.ndarray, **arrays: np.ndarray) -> Self:
+        return cls(WordVectors(tokenizer.tobytes().decode(), vectors), **arrays)
 
 
 def train_student(

@@ -85,13 +85,16 @@ def learn(
     """
     while labels.room:
         done, passed = int(labels.asked.sum()), labels.passed
-        count, how = max(method.batch, done // 20), method.selection
+        count = max(method.batch, done // 20)
+        how = method.selection
         if how == "random":
             asked = at_random(labels, count)
         elif not labels.has_both:
-            how, asked = "search", search(labels, count, learner.pool, prompt)
+            how = "search"
+            asked = search(labels, count, learner.pool, prompt)
         else:
-            margins, asked = learner.fit(*labels.examples())(learner.pool), 0
+            margins = learner.fit(*labels.examples())(learner.pool)
+            asked = 0
             if how == "interval":
                 random = np.random.default_rng([method.seed, done])
                 asked = by_interval(labels, count, margins, random, method.interval_width)

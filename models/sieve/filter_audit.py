@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 
 # `_pass_rates` assumes a line that is only roughly true, so a 90% interval spans 95% of its draws.
-CONFIDENCE, _TAIL = 0.9, 0.025
+CONFIDENCE = 0.9
+_TAIL = 0.025
 SETTLED = 0.2  # An interval this narrow answers the question.
 _DRAWS = 4000
 # Missed pages mostly score just under the cut, so that is where most calls on dropped pages go.
@@ -36,13 +37,6 @@ class Stratum:
     passed: int
 
 
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-
-
 def stratify(margins: np.ndarray) -> dict[str, np.ndarray]:
     """Page numbers by band of score, from the top, each band in the pages' own random order."""
     ranked = np.argsort(-margins, kind="stable")
@@ -68,8 +62,8 @@ def tally(bands: Mapping[str, np.ndarray], verdicts: Mapping[int, bool]) -> list
     return [Stratum(name, len(bands[name]), len(one), sum(one)) for name, one in found.items()]
 
 
-def estimate(strata: Sequence[Stratum]) -> dict[str, Estimate | None]:
-    """None where the audit cannot tell."""
+def estimate(strata: Sequence[Stratum]) -> dict[str, dict[str, float] | None]:
+    """Each figure's `value`, `low` and `high`, or None where the audit cannot tell."""
     pages, audited, passed = np.array([(s.pages, s.audited, s.passed) for s in strata]).T
     kept = np.array([stratum.name.endswith("kept") for stratum in strata])
     random = np.random.default_rng(0)
@@ -79,13 +73,13 @@ def estimate(strata: Sequence[Stratum]) -> dict[str, Estimate | None]:
     can_tell = passed.any() and audited[kept].any() and audited[~kept].any()
     with np.errstate(invalid="ignore"):
         counted = _figures(pages, passed / audited, kept)
-    figures: dict[str, Estimate | None] = {}
+    figures = {}
     for name, draws in _figures(sizes, rates, kept).items():
         known = can_tell or (name == "precision" and audited[kept].any())
         middle, low, high = np.quantile(draws, [0.5, _TAIL, 1 - _TAIL])
         # The line never rules out what the plain counts say, such as a flawless filter.
         low, high = np.fmin(low, counted[name]), np.fmax(high, counted[name])
-        figures[name] = Estimate(float(middle), float(low), float(high)) if known else None
+        figures[name] = {"value": middle, "low": low, "high": high} if known else None
     return figures
 
 
@@ -98,7 +92,7 @@ def calls_to_settle(strata: Sequence[Stratum]) -> int | None:
             passed = round(one.passed * audited / max(one.audited, 1))
             larger.append(replace(one, audited=audited, passed=passed))
         recall = estimate(larger)["recall"]
-        if recall and recall.high - recall.low <= SETTLED:
+        if recall and recall["high"] - recall["low"] <= SETTLED:
             return sum(one.audited for one in larger)
     return None
 
@@ -111,7 +105,7 @@ def summary(strata: Sequence[Stratum], checked: bool) -> dict[str, Any] | None:
         "confidence": CONFIDENCE,
         "checked": checked,
         "pages": pages,
-        "figures": {name: one and asdict(one) for name, one in estimate(strata).items()},
+        "figures": estimate(strata),
         "pages_to_settle": calls_to_settle(strata),
         "strata": [asdict(stratum) for stratum in strata],
     }

@@ -50,14 +50,15 @@ class Learner:
 
     def final(self, pages: np.ndarray, passes: np.ndarray) -> Head:
         """The filter to keep: a Gaussian-kernel model, which ranks better, with its cut placed."""
-        examples, linear = self.pool[pages].astype(np.float64), self.fit(pages, passes)
+        examples = self.pool[pages].astype(np.float64)
+        linear = self.fit(pages, passes)
         # One of the head's units is for the linear model, and the rest are for centres.
         sureness = np.where(passes, 1, -1) * linear(examples)
         centres = examples[np.argsort(sureness, kind="stable")[: most_units(examples) - 1]]
         # With |x|^2 linear in x, a Gaussian of the distance to a centre is exp(2 (x @ w + b)).
-        sharpness, square = _SHARPNESS / self._spread**2, self._square
-        inner = sharpness * (centres - square.weight / 2)
-        inner_bias = -sharpness * (np.square(centres).sum(1) + square.bias) / 2
+        sharpness = _SHARPNESS / self._spread**2
+        inner = sharpness * (centres - self._square.weight / 2)
+        inner_bias = -sharpness * (np.square(centres).sum(1) + self._square.bias) / 2
         values, vectors = np.linalg.eigh(
             np.exp(-sharpness * cdist(centres, centres, "sqeuclidean"))
         )
@@ -85,7 +86,8 @@ class Learner:
 
     def _unseen_margins(self, features: np.ndarray, passes: np.ndarray) -> np.ndarray:
         """Each label's margin, from a model that was fitted without it."""
-        margins, weights = np.zeros(len(passes)), class_weights(passes)
+        margins = np.zeros(len(passes))
+        weights = class_weights(passes)
         for fold in range(_FOLDS):
             seen = np.arange(len(passes)) % _FOLDS != fold
             given = features[seen], passes[seen], weights[seen]
@@ -130,7 +132,8 @@ def class_weights(passes: np.ndarray) -> np.ndarray:
 def _minimise(
     features: np.ndarray, passes: np.ndarray, weights: np.ndarray, gamma: float, penalty: float
 ) -> Linear:
-    features, sign = features.astype(np.float64), np.where(passes, 1.0, -1.0)
+    features = features.astype(np.float64)
+    sign = np.where(passes, 1.0, -1.0)
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         weight, bias = parameters[:-1], parameters[-1]

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from edusieve.models.oracle.answers import Example
 from edusieve.models.oracle.oracle import Oracle
 from edusieve.models.sieve import filter_audit
 from edusieve.models.sieve.active import PoolLabels, Verdicts
-from edusieve.models.sieve.learner import Learner
 
 _HELD_OUT = 0.2
 
@@ -150,28 +148,6 @@ class Sieve:
             if verdict is not None:
                 verdicts[place] = verdict
         return filter_audit.tally(filter_audit.stratify(margins), verdicts)
-
-    def learning_curve(self, learner: Learner, unseen: np.ndarray) -> list[dict[str, Any]]:
-        """Whether more labels still help: the filter as it was after each quarter of them.
-
-        `changed` is the share of the last filter's kept pages that the earlier one ranked too low.
-        `unseen` are the embeddings of the held-out pages.
-        """
-        total = len(self.labels.passes)
-        margins = {}
-        for count in (total * quarter // 4 for quarter in (1, 2, 3, 4)):
-            places, passes = self.labels.examples(count)
-            if len(unseen) and 0 < passes.sum() < count:
-                margins[count] = learner.final(places, passes)(unseen)
-        steps = []
-        for count, earlier in margins.items():
-            kept = margins[total] > 0
-            # As many pages for both, because the cut wanders even when nothing more is learned.
-            top = np.argsort(-earlier)[: kept.sum()]
-            changed = float((~kept[top]).sum() / max(len(top), 1))
-            f1 = filter_audit.estimate(self.tally(earlier))["f1"]
-            steps.append({"labels": count, "f1": f1.value if f1 else None, "changed": changed})
-        return steps
 
     def _audited(self) -> dict[int, bool | None]:
         """The uncorrected verdicts, by place, of the held-out pages that an oracle was asked."""

@@ -136,7 +136,8 @@ def _cross_validate(
 ) -> Trained:
     folds = assign_folds(labels, keys, _FOLDS, recipe.seed)
     rows = np.arange(len(labels))
-    scores, moments = np.empty((recipe.epochs, len(rows))), np.empty((recipe.epochs, _FOLDS, 2))
+    scores = np.empty((recipe.epochs, len(rows)))
+    moments = np.empty((recipe.epochs, _FOLDS, 2))
     for fold in range(_FOLDS):
         held = folds == fold
         for epoch, head in enumerate(fit(rows[~held])):
@@ -146,7 +147,8 @@ def _cross_validate(
     best = int(((scores - labels) ** 2).mean(1).argmin())
     head = next(islice(fit(rows), best, None))
     # The folds' scores set the cut, so the head fitted to all rows must be on their scale.
-    own, (mean, spread) = _scores(head, embeddings, rows), moments[best].mean(0)
+    own = _scores(head, embeddings, rows)
+    mean, spread = moments[best].mean(0)
     slope = spread / (own.std() or 1)
     head = head.rescaled(float(slope), float(mean - slope * own.mean()))
     return Trained(head, best + 1, rows, scores[best], f"{_FOLDS}-fold cross-validation")

@@ -6,7 +6,7 @@ from edusieve.models.classifiers.source import ModelRef
 from edusieve.models.keep import CUT
 from edusieve.models.sieve.filter_audit import SETTLED
 from edusieve.models.sieve.sieve import Sieve
-from edusieve.pipelines.cli.oracle_options import describe_spending
+from edusieve.pipelines.cli.learning import describe_spending
 from edusieve.transforms.outputs.model_folder import model_card
 from edusieve.transforms.outputs.render import render
 

@@ -78,7 +78,7 @@ def make_filter(
         "learning": asdict(method) | sieve.counts() | {"kept_share": kept_share},
         "audit": filter_audit.summary(sieve.tally(margins), sieve.is_audit_checked),
         "filter": {"hardware": hardware.name, "hours_per_million_pages": hours},
-        "curve": sieve.learning_curve(learner, embeddings[is_held_out]),
+        "curve": _learning_curve(sieve, learner, embeddings[is_held_out]),
     }
     report["encoder"] |= {"pooling": encoder.pooling, "fine_tuned": method.fine_tune}
     return model, tokenizer, report
@@ -110,6 +110,29 @@ def _fine_tune(
     for entry, margin in zip(shown, margins.tolist(), strict=True):
         entry.score = (margin - cut) * scale + CUT
     return model, tokenizer
+
+
+def _learning_curve(sieve: Sieve, learner: Learner, unseen: np.ndarray) -> list[dict[str, Any]]:
+    """Whether more labels still help: the filter as it was after each quarter of them.
+
+    `changed` is the share of the last filter's kept pages that the earlier one ranked too low.
+    `unseen` are the embeddings of the held-out pages.
+    """
+    total = len(sieve.labels.passes)
+    margins = {}
+    for count in (total * quarter // 4 for quarter in (1, 2, 3, 4)):
+        places, passes = sieve.labels.examples(count)
+        if len(unseen) and 0 < passes.sum() < count:
+            margins[count] = learner.final(places, passes)(unseen)
+    steps = []
+    for count, earlier in margins.items():
+        kept = margins[total] > 0
+        # As many pages for both, because the cut wanders even when nothing more is learned.
+        top = np.argsort(-earlier)[: kept.sum()]
+        changed = float((~kept[top]).sum() / max(len(top), 1))
+        f1 = filter_audit.estimate(sieve.tally(earlier))["f1"]
+        steps.append({"labels": count, "f1": f1["value"] if f1 else None, "changed": changed})
+    return steps
 
 
 def _score_scale(margins: np.ndarray) -> float:

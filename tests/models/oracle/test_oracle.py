@@ -139,6 +139,7 @@ def test_a_rate_limit_is_waited_out_and_costs_nothing(oracle):
         (Response(307, "", {"Location": "/elsewhere"}), "HTTP 307.*--oracle-url"),
         (Response(200, "<html>Welcome</html>"), "not answer with a chat completion.*Welcome"),
         (failure(400, "API key not valid"), "not valid.*ORACLE_API_KEY"),
+        (Response(200, {"choices": None, "note": "Top up"}), "chat completion.*Top up"),
         (Response(200, {"status": "ok"}), "not answer with a chat completion"),
     ],
 )

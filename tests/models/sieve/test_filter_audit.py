@@ -17,13 +17,13 @@ from edusieve.models.sieve.filter_audit import (
 def test_a_large_audit_weights_pages_by_their_band_and_overrides_the_line():
     strata = [Stratum("just kept", 10_000, 5000, 4000), Stratum("just dropped", 10_000, 2000, 20)]
     figures = estimate([*strata, Stratum("far below", 100_000, 10_000, 190)])
-    assert figures["precision"].value == pytest.approx(0.8, abs=0.02)
-    assert figures["recall"].value == pytest.approx(8000 / (8000 + 100 + 1900), abs=0.02)
+    assert figures["precision"]["value"] == pytest.approx(0.8, abs=0.02)
+    assert figures["recall"]["value"] == pytest.approx(8000 / (8000 + 100 + 1900), abs=0.02)
 
 
 def test_seeing_no_miss_in_a_large_band_does_not_prove_full_recall():
     strata = [Stratum("just kept", 50, 30, 30), Stratum("far below", 2000, 20, 0)]
-    assert estimate(strata)["recall"].low < 0.6
+    assert estimate(strata)["recall"]["low"] < 0.6
     assert calls_to_settle(strata) is None or calls_to_settle(strata) > 200
 
 
@@ -56,5 +56,5 @@ def test_the_intervals_hold_the_truth():
             tally(bands, {page: passes[page] for page in audit_order(bands, {})[:100]})
         )
         for name in exact:
-            covered[name] += figures[name].low <= exact[name] <= figures[name].high
+            covered[name] += figures[name]["low"] <= exact[name] <= figures[name]["high"]
     assert min(covered.values()) >= 45

@@ -1,4 +1,4 @@
-"""The options and the closing summary that `annotate` and `sieve` share."""
+"""The options that the commands which learn share: pages to sample, labels, and the oracle."""
 
 import argparse
 import logging
@@ -12,16 +12,75 @@ from urllib.parse import quote
 
 from edusieve.models.classifiers.files import cache_folder
 from edusieve.models.errors import EdusieveError
-from edusieve.models.oracle.answers import Answers
+from edusieve.models.oracle.answers import Answers, Example
 from edusieve.models.oracle.endpoint import OPENAI_URL, Endpoint
 from edusieve.models.oracle.oracle import Oracle
 from edusieve.models.oracle.prompts import Prompt, load_prompt, shipped
 from edusieve.pipelines.cli.options import Parser, number
 from edusieve.transforms.inputs import storage
+from edusieve.transforms.inputs.formats import InputFile
+from edusieve.transforms.inputs.listing import list_inputs
+from edusieve.transforms.inputs.sample import Page, sample_pages
 from edusieve.transforms.inputs.storage import Folder
+from edusieve.transforms.labels.reading import LabelledTexts, read_labels
 from edusieve.transforms.state.claim import locked
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Crawl:
+    """The pages that `annotate`, `sieve` and `prefilter` draw their samples from."""
+
+    input: list[str]
+    exclude: list[str]
+    text_column: str
+    seed: int
+
+    def files(self, output: str) -> list[InputFile]:
+        listed = list_inputs(
+            self.input, exclude=self.exclude, output=output, text_column=self.text_column
+        )
+        return [file for file in listed if file.url != output]
+
+    def sample(self, files: list[InputFile], count: int, **options: Any) -> list[Page]:
+        pages = sample_pages(files, count, seed=self.seed, text_column=self.text_column, **options)
+        if not pages:
+            raise EdusieveError("The input has no page with text. Check --input and --text-column.")
+        return pages
+
+    def examples(self, files: list[InputFile], count: int) -> list[Example]:
+        pages = self.sample(files, count, columns=("id", "url"))
+        return [Example(page.text, page.id, str(page.columns.get("url") or "")) for page in pages]
+
+
+def add_labels(parser: Parser, what: str, *, required: bool) -> None:
+    add = parser.add_argument
+    add("--labels", action="extend", nargs="+", required=required, metavar="PATH", help=what)
+    add(
+        "--label-column",
+        action="append",
+        metavar="NAME",
+        help="holds 0 to 5, or yes/no (default: label); repeat it if the files differ",
+    )
+
+
+def add_labelled_pages(parser: Parser) -> None:
+    """The input of `train` and `evaluate`."""
+    what = "Parquet, JSON Lines or CSV: a file, folder or glob, local or a URL; repeatable"
+    add_labels(parser, what, required=True)
+    what = "leave out rows that have no label"
+    parser.add_argument("--skip-unlabelled", action="store_true", help=what)
+    parser.add_reading()
+
+
+def read_labelled_pages(parsed: argparse.Namespace, output: str | None = None) -> LabelledTexts:
+    return read_labels(
+        list_inputs(parsed.labels, exclude=parsed.exclude, output=output, labels=True),
+        text_column=parsed.text_column,
+        label_columns=parsed.label_column or ["label"],
+        skip_unlabelled=parsed.skip_unlabelled,
+    )
 
 
 def add_oracle(parser: Parser, *, required: bool = True) -> None:
