@@ -9,7 +9,6 @@ from pathlib import Path
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.oracle.answers import Answers, Example, Reply
-from edusieve.models.oracle.chat import Chat
 from edusieve.models.oracle.endpoint import Endpoint
 from edusieve.models.oracle.prompts import Prompt
 
@@ -40,6 +39,8 @@ class Answer:
 
 class Oracle:
     def __init__(self, endpoint: Endpoint, prompt: Prompt, budget: int, path: Path) -> None:
+        from edusieve.models.oracle.chat import Chat  # `openai` is slow to import.
+
         self.endpoint, self.prompt, self.budget = endpoint, prompt, budget
         self.answers = Answers(path, prompt, endpoint.model)
         self._chat = Chat(endpoint, self.answers, budget)
@@ -97,14 +98,14 @@ class Oracle:
         unknown = [self.excerpt(page) for page in pages if not self.saved(page)]
         distinct = list(dict.fromkeys(unknown))
         advance(len(pages) - len(distinct))
-        todo, width = iter(distinct), self.endpoint.concurrency
+        todo = iter(distinct)
         running: dict[Future[Answer | None], str] = {}
         tried_before = {excerpt for excerpt in distinct if self.answers.find(excerpt)}
         # Leaving this block waits for the calls in flight, so that what was paid for is saved.
-        with ThreadPoolExecutor(width, "oracle") as pool:
+        with ThreadPoolExecutor(self.endpoint.concurrency, "oracle") as pool:
             try:
                 while True:
-                    room = min(width - len(running), self.calls_left)
+                    room = min(self.endpoint.concurrency - len(running), self.calls_left)
                     for excerpt in islice(todo, room):
                         page = self._pages.get(excerpt) or Example(excerpt)
                         self.answers.save_page(page, len(excerpt))
