@@ -1,5 +1,6 @@
 """Check `--where`, `--keep` and a top share against the real columns, before any scoring."""
 
+import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -13,6 +14,7 @@ from edusieve.pipelines.running.columns import columns_so_far
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.inputs.aside import Aside
 from edusieve.transforms.inputs.formats import InputFile
+from edusieve.transforms.sql import trees
 from edusieve.transforms.sql.expressions import Expression, UnknownColumnError
 from edusieve.transforms.stages.conditions import KeepIf, Threshold, Where
 from edusieve.transforms.stages.score import Models
@@ -40,9 +42,13 @@ def make_rules(
     errors = []
     for inputs in map(aside.schema, columns_so_far(known, files, asked.text_column or "text")):
         try:
-            return _rules(asked, models, inputs, pa.schema([*inputs, *added, *models.schema]))
+            rules = _rules(asked, models, inputs, pa.schema([*inputs, *added, *models.schema]))
         except UnknownColumnError as error:
             errors.append(error)
+            continue
+        if not known.names:  # An output that has pages has its rule already.
+            _check_labels(asked, models)
+        return rules
     raise max(errors, key=lambda error: len(str(error)))  # It names the most columns.
 
 
@@ -92,6 +98,19 @@ def _top(asked: CurateRecipe, models: Models, columns: pa.Schema) -> Top | None:
         )
     tokens = Expression.checked("`token_count`", "token_count", "DOUBLE", columns)
     return Top(by, per, None, asked.top_tokens, tokens)
+
+
+def _check_labels(asked: CurateRecipe, models: Models) -> None:
+    """A rule with a mistyped label would be found to keep nothing only once all is scored."""
+    for name, model in models.named.items():
+        column = f"{name}_label" if name else "label"
+        for sql in filter(None, [asked.keep, asked.by, asked.per]) if model.labels else ():
+            if unknown := set(trees.compared_with(sql, column)) - set(model.labels):
+                close = difflib.get_close_matches(min(unknown), model.labels, 30, cutoff=0)
+                raise EdusieveError(
+                    f"`{column}` is never '{min(unknown)}'. Name one of its {len(model.labels):,} "
+                    f"labels, such as: {', '.join(close)}."
+                )
 
 
 def _one_score(models: Models) -> str | None:

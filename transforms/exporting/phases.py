@@ -31,8 +31,7 @@ from edusieve.transforms.exporting.job import COPIED, WORK, Export
 from edusieve.transforms.inputs import formats, listing, schemas
 from edusieve.transforms.inputs.formats import InputError
 from edusieve.transforms.inputs.pages import PageReader, changed
-from edusieve.transforms.inputs.storage import Folder, digest
-from edusieve.transforms.outputs.shards import checksum
+from edusieve.transforms.inputs.storage import Folder, checksum, digest
 from edusieve.transforms.phases.inspect_files import first_page
 from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.ledger import Ledger

@@ -1,6 +1,5 @@
 """Write one input file's shards: finished in a scratch folder, then committed whole."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -48,7 +47,7 @@ class ShardWriter:
         for name in sorted(self._writers):
             path = self._path(name)
             rows = pq.read_metadata(path).num_rows
-            shards.append(Shard(name, rows, path.stat().st_size, checksum(str(path))))
+            shards.append(Shard(name, rows, path.stat().st_size, storage.checksum(str(path))))
             if not is_sound(self._output, shards[-1]):
                 self._output.commit(path, name)
         return tuple(shards)
@@ -80,7 +79,7 @@ def is_sound(output: Output, shard: Shard, widened: pa.Schema | None = None) -> 
     if not fs.exists(path):
         return False
     size = fs.size(path)
-    if size == shard.bytes and shard.sha256 and checksum(url) == shard.sha256:
+    if size == shard.bytes and shard.sha256 and storage.checksum(url) == shard.sha256:
         return True
     unsigned = size == shard.bytes and not shard.sha256  # The oldest receipts have no checksum.
     if not (unsigned or widened):
@@ -99,12 +98,6 @@ def read_shard(output: Output, shard: Shard, schema: pa.Schema) -> Iterator[pa.T
     size = output.sizes(shard.path)[shard.path]
     for table in formats.read(InputFile(output / shard.path, size, "")):
         yield schemas.conform(upgrade.shard_rows(table, shard, size), list(schema))
-
-
-def checksum(url: str) -> str:
-    fs, path = filesystem(url)
-    with fs.open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import io
 import ipaddress
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Self
@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 import pyarrow as pa
 
-from edusieve.models.errors import EdusieveError, RuleError, first_line
+from edusieve.models.errors import EdusieveError, RuleError
 from edusieve.models.urls import filesystem
 from edusieve.transforms.engine.batch import INTERNAL, Pages
 from edusieve.transforms.engine.stage import Stage
@@ -42,7 +42,8 @@ class SiteList:
     @classmethod
     def at(cls, url: str) -> Self:
         url = storage.canonical(url)
-        sites = cls(url, _checksum(url))
+        with _reading(url):
+            sites = cls(url, storage.checksum(url))
         _hashes(sites)  # A bad line stops the command before any worker starts.
         return sites
 
@@ -152,7 +153,8 @@ def _hash(site: str) -> bytes:
 def _hashes(sites: SiteList) -> np.ndarray:
     """Sorted, at 8 bytes a site where a set of strings takes 100."""
     found, is_blank = bytearray(), True
-    with _open(sites.url, "infer") as raw:
+    fs, path = filesystem(sites.url)
+    with _reading(sites.url), fs.open(path, "rb", compression="infer") as raw:
         stream = io.BufferedReader(raw)
         is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         lines = io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig")
@@ -165,8 +167,8 @@ def _hashes(sites: SiteList) -> np.ndarray:
                 found += b"".join(map(_hash, _names_on(site, number)))
         if is_blank:  # It may be what a failed copy left, and would bring every page back.
             raise ValueError("it is empty. If it is meant to block nothing, put a # comment in it")
-    if _checksum(sites.url) != sites.checksum:
-        raise EdusieveError(f"{sites.url} changed after launch. Start the run again.")
+        if storage.checksum(sites.url) != sites.checksum:
+            raise EdusieveError(f"{sites.url} changed after launch. Start the run again.")
     return np.sort(np.frombuffer(found, np.uint64))
 
 
@@ -191,19 +193,6 @@ def _names_on(line: str, number: int) -> Iterator[str]:
         yield names[0]
 
 
-def _checksum(url: str) -> str:
-    with _open(url, None) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextmanager
-def _open(url: str, compression: str | None) -> Iterator[Any]:
-    fs, path = filesystem(url)
-    try:
-        with fs.open(path, "rb", compression=compression) as file:
-            yield file
-    except Exception as error:  # Each codec and store has its own exceptions.
-        raise EdusieveError(
-            f"Cannot use {url}: {first_line(error)}. "
-            "Give --block-sites a text file with one site or URL a line."
-        ) from error
+def _reading(url: str) -> AbstractContextManager[None]:
+    advice = "Give --block-sites a text file with one site or URL a line."
+    return storage.explained(f"Cannot use {url}", advice)

@@ -5,13 +5,13 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import filelock
 
-from edusieve.models.errors import EdusieveError, first_line
+from edusieve.models.errors import EdusieveError
 from edusieve.models.urls import filesystem, is_local
-from edusieve.transforms.inputs.storage import CLAIM, SCRATCH, Folder, canonical
+from edusieve.transforms.inputs.storage import CLAIM, SCRATCH, Folder, canonical, explained
 from edusieve.transforms.state.output import Output, Record
 
 _NOBODYS = ("", "_state", "lost+found")
@@ -45,17 +45,9 @@ def open_output(url: str, command: str) -> tuple[Output, Record | None]:
     return output, record
 
 
-@contextmanager
-def reaching(url: str, option: str = "--output") -> Iterator[None]:
-    """Makes any failure of a store a clear refusal."""
-    try:
-        yield
-    except EdusieveError:
-        raise
-    except Exception as error:  # Each store has its own exceptions.
-        raise EdusieveError(
-            f"Cannot use {url}: {first_line(error)}. Check {option} and your access."
-        ) from error
+def reaching(url: str, option: str = "--output") -> AbstractContextManager[None]:
+    """Makes a store's failure a clear refusal."""
+    return explained(f"Cannot use {url}", f"Check {option} and your access.")
 
 
 @contextmanager

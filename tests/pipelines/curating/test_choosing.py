@@ -191,3 +191,11 @@ def test_labels_need_a_rule_and_a_budget_needs_token_counts(space, toxicity, cap
     assert "label, probs.fine, probs.toxic" in capsys.readouterr().err
     assert space.run("--top-tokens=2B") == 2
     assert "needs a `token_count` column" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rule", ["label = 'Toxic'", "LABEL NOT IN ('fine', 'Toxic')"])
+def test_a_label_that_the_model_lacks_is_refused(space, toxicity, capsys, rule):
+    save(B, space.input / "a.parquet")
+    assert space.run(f"--keep={rule}", model=toxicity) == 2
+    assert "never 'Toxic'. Name one of its 2 labels, such as: toxic" in capsys.readouterr().err
+    assert not space.output.exists()
