@@ -7,12 +7,17 @@ import io
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from itertools import permutations
+from contextlib import closing, contextmanager, redirect_stdout
+from functools import partial
+from itertools import pairwise, permutations
 
+from edusieve.models.classifiers.source import PUBLISHED
 from edusieve.models.errors import EdusieveError
+from edusieve.models.inference.compute import Compute
 from edusieve.pipelines.cli import console
 from edusieve.pipelines.cli.options import Parser
+from edusieve.pipelines.curating.options import Model
+from edusieve.pipelines.runners.runner import choose_runner
 from edusieve.pipelines.running.job_file import Step, read_steps
 
 log = logging.getLogger(__name__)
@@ -28,7 +33,8 @@ def make_parser() -> Parser:
 
 @console.command
 def main(argv: console.Arguments = None) -> int:
-    options, flags = make_parser().parse_known_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    options, flags = make_parser().parse_known_args(_job_first(words))
     steps = read_steps(options.job, options.output, flags)
     launches = []
     for step in steps:
@@ -41,22 +47,36 @@ def main(argv: console.Arguments = None) -> int:
     from edusieve.transforms.inputs.storage import Folder, canonical
     from edusieve.transforms.outputs.status import status_of
 
-    dry = ["--dry-run"] * any(one.dry_run for one in (options, *launches))
+    # A `curate` that comes first loads its models at once. A job that has begun has tried them.
+    names = [step.name for step in steps]
+    if names[:2] == ["prepare", "curate"] and not status_of(steps[0].output):
+        with _naming(steps[1]):
+            _load_weights(steps[1])
+    dry = ["--dry-run"] if any(one.dry_run for one in (options, *launches)) else []
     for before, step in zip([None, *steps], steps, strict=False):
         print(f"== {step.name} ==", flush=True)
         if before and dry and not (status_of(before.output) or {}).get("complete"):
             print(f"Its options are sound. It will read {before.output} once that is complete.")
-        elif (
-            before
-            and not Folder(canonical(before.output)).sizes("data")
-            and not status_of(step.output)
+            continue
+        if before and not (
+            Folder(canonical(before.output)).sizes("data") or status_of(step.output)
         ):
             log.error("%s kept no page, so the job ends there. Its report says why.", before.name)
             return console.INCOMPLETE
-        elif status := step.run(*dry, *([f"--input={before.output}/data"] if before else [])):
+        inputs = [f"--input={before.output}/data"] if before else []
+        if status := step.run(*dry, *inputs):
             log.error("The job stopped at %s. Put that right, and run it again.", step.name)
             return status
     return 0
+
+
+def _job_first(words: list[str]) -> list[str]:
+    """argparse does not know the steps' options, and would take one's value for the job file."""
+    if words and words[0].startswith("-"):
+        for at, (before, word) in enumerate(pairwise(words), 1):
+            if word.endswith((".yaml", ".yml")) and word[0] != "-" and before != "--config":
+                return [word, *words[:at], *words[at + 1 :]]
+    return words
 
 
 def _rehearse(steps: list[Step]) -> None:
@@ -73,6 +93,21 @@ def _rehearse(steps: list[Step]) -> None:
         with _naming(step), _silence(), rehearsing(absolute(step.output).rstrip("/")) as stand_in:
             step.run("--dry-run", *inputs)
         inputs = [f"--input={stand_in}"]
+
+
+def _load_weights(curate: Step) -> None:
+    """Refuse those that cannot be loaded. A process of its own frees their memory again."""
+    from edusieve.models.classifiers import loading
+    from edusieve.transforms.engine.pool import Pool
+    from edusieve.transforms.engine.worker import Seat
+
+    options, beam_flags = curate.parse()
+    if choose_runner(make_parser(), beam_flags).local and not options.scores:
+        models = options.models or [Model(None, PUBLISHED)]
+        classifiers = tuple(loading.pin(one.model, template=one.template) for one in models)
+        with closing(Pool([Seat()])) as pool:
+            pool.map(logging.disable, [logging.INFO])  # Or it would say that it is scoring.
+            pool.map(partial(loading.setups, classifiers), [Compute("cpu", "fp32")])
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""`export`'s options, inputs and launcher."""
+"""`export`'s inputs, checks and launcher."""

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -23,6 +22,7 @@ from edusieve.transforms.state.upstream import state_of
 log = logging.getLogger(__name__)
 
 _SHARD = re.compile(r"(.*)/data/[^/]+/(\d+/)?[^/]+")
+_FOLDERS = re.compile(r"^(/|.*://)(.*/)?")
 # The settings that a card may show. Others, such as block lists, are the maker's own affair.
 _TOLD = """languages rules where dedup dedup_within recall threshold min_score keep decontaminate
     top top_tokens by per split repeat""".split()
@@ -30,33 +30,39 @@ _TOLD = """languages rules where dedup dedup_within recall threshold min_score k
 
 @dataclass(frozen=True)
 class Input:
-    name: str  # of its folder or file, without the path
+    place: str  # its folder or file
     files: list[InputFile]
     outputs: list[Output]  # of which those files are shards
+
+    @property
+    def name(self) -> str:
+        return self.place.rpartition("/")[2]
 
     def steps(self) -> Iterator[dict[str, Any]]:
         """What edusieve did to its pages. An output further back may have grown since."""
         for output in self.outputs:
-            manifest = output.read_json(MANIFEST)
-            for earlier in _holders(one["path"] for one in manifest.get("inputs", [])):
-                yield from _step(earlier, None)
-            yield from _step(output, manifest["pages"])
+            inputs = output.read_json(MANIFEST).get("inputs", [])
+            for earlier in _holders(one["path"] for one in inputs):
+                yield from (step | {"pages": None} for step in _step(earlier))
+            yield from _step(output)
 
 
 def find_inputs(options: LaunchOptions, output: Output, text_column: str) -> Iterator[Input]:
     shards_of = cache(_shards_of)  # A shell may have spelled out all the shards of one output.
     for given in options.input:
-        pattern, left_out = listing.absolute(given).rstrip("/"), dict[str, str]()
+        pattern = listing.absolute(given).rstrip("/")
         is_glob = glob.has_magic(pattern) and not os.path.exists(pattern)
         folder = fixed_part(pattern) if is_glob else pattern
-        whole = Output(storage.canonical(place := folder.removesuffix("/data")))
+        place = folder.removesuffix("/data")
+        whole = Output(storage.canonical(place))
         shards = None if is_glob or whole.url == output.url else shards_of(whole)
         if whole.url == output.url or (shards and output.url.startswith(whole / "data/")):
             raise EdusieveError(f"The shards would lie among those of {given}. Move --output.")
         if shards == []:
-            yield Input(_end(place), [], [whole])
+            yield Input(place, [], [whole])
             continue
         pattern = storage.canonical(whole / "data") if shards else pattern
+        left_out: dict[str, str] = {}
         files = listing.list_inputs(
             [pattern],
             exclude=options.exclude,
@@ -72,7 +78,7 @@ def find_inputs(options: LaunchOptions, output: Output, text_column: str) -> Ite
             url, why = min(left_out.items())
             log.info("Left out of %s: %s, such as %s (%s).", given, len(left_out), url, why)
         outputs = [whole] if shards else [one for one in _holders(urls) if shards_of(one)]
-        yield Input(_end(place if outputs else folder), files, outputs)
+        yield Input(place if outputs else folder, files, outputs)
 
 
 def _holders(urls: Iterable[str]) -> list[Output]:
@@ -91,19 +97,30 @@ def _shards_of(folder: Output) -> list[str] | None:
     return sorted(state.shards) if state else None
 
 
-def _step(output: Output, pages: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
-    with suppress(OSError):
-        if record := output.record():
-            settings, words = record["settings"], []
-            for model in record["models"]:
-                name = re.sub(r"^(/|.*://)(.*/)?", "", model["model"])  # Of a path, only its end.
-                words += ["--model", f"{model['name']}={name}" if model["name"] else name]
-            for name in (one for one in _TOLD if settings.get(one) is not None):
-                values = value if isinstance(value := settings[name], list | dict) else [value]
-                words += [flag(name.replace("languages", "language")), *map(str, values)]
-            words += [f"--stage={one.partition('@')[0]}" for one in settings.get("stages") or []]
-            yield {"command": record["command"], "options": shlex.join(words), "pages": pages}
-
-
-def _end(path: str) -> str:
-    return path.rpartition("/")[2]
+def _step(output: Output) -> Iterator[dict[str, Any]]:
+    """What a card tells of an output. Nothing, if it is gone or out of reach."""
+    try:
+        record = output.record()
+        manifest = record and output.read_json(MANIFEST)
+    except OSError:
+        return
+    if not (record and manifest):
+        return
+    settings = record["settings"]
+    # Of a model's path, only the end is told.
+    models = [one | {"model": _FOLDERS.sub("", one["model"])} for one in record["models"]]
+    words = []
+    for one in models:
+        words += ["--model", f"{one['name']}={one['model']}" if one["name"] else one["model"]]
+    for name in _TOLD:
+        if (value := settings.get(name)) is not None:
+            values = value if isinstance(value, list | dict) else [value]
+            words += [flag(name.replace("languages", "language")), *map(str, values)]
+    words += [f"--stage={one.partition('@')[0]}" for one in settings.get("stages") or []]
+    yield {
+        "command": record["command"],
+        "options": shlex.join(words),
+        "models": models,
+        "pages": manifest["pages"],
+        "blocked": manifest["pages"]["dropped"].get("blocked_site"),
+    }

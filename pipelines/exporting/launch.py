@@ -9,14 +9,16 @@ from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli import console
 from edusieve.pipelines.exporting.inputs import find_inputs
 from edusieve.pipelines.exporting.job import make_job
-from edusieve.pipelines.exporting.options import ExportOptions
 from edusieve.pipelines.runners.runner import Runner
 from edusieve.pipelines.running import display, machine
+from edusieve.pipelines.running.options import LaunchOptions
 from edusieve.transforms.engine import pool
 from edusieve.transforms.exporting import manifest
 from edusieve.transforms.exporting.job import WORK, Export
-from edusieve.transforms.exporting.phases import phases_of
+from edusieve.transforms.exporting.phases import InspectInputs, ReadPages, WriteExport
+from edusieve.transforms.exporting.recipe import ExportRecipe
 from edusieve.transforms.exporting.tokenizer import Tokenizer
+from edusieve.transforms.inputs.storage import canonical, digest
 from edusieve.transforms.state.claim import locked, open_output
 from edusieve.transforms.state.ledger import LEDGER, Ledger
 from edusieve.transforms.state.output import Output, Record
@@ -24,17 +26,20 @@ from edusieve.transforms.state.output import Output, Record
 log = logging.getLogger(__name__)
 
 
-def launch(options: ExportOptions, runner: Runner) -> int:
-    run, asked = options.run, options.recipe()
+def launch(run: LaunchOptions, asked: ExportRecipe, license: str | None, runner: Runner) -> int:
     output, record = open_output(run.output, "export")
-    before, ledger = output.read(LEDGER), Ledger(output)
+    before = output.read(LEDGER)
+    ledger = Ledger(output)
     tokenizer, definition = Tokenizer.find(asked.tokenizer) if asked.tokenizer else (None, b"")
     inputs = list(find_inputs(run, output, asked.text_column))
-    export, files = make_job(options, inputs, tokenizer, output)
-    _check_output(export, ledger, record)
+    export, files = make_job(asked, inputs, run.block_sites, tokenizer, license, output)
+    places = [digest(canonical(one.place)) for one in inputs]
+    # `edusieve run` rehearses on a stand-in in memory, which does not tell where the input lies.
+    rehearsal = run.dry_run and inputs[0].place.startswith("memory://")
+    _check_output(export, ledger, record, None if rehearsal else places)
     current = manifest.is_current(export, ledger)
     if run.dry_run:
-        size = sum(entry.file.size for entry, _ in files)
+        size = sum(entry.file.size for entry in files)
         state = "already exported" if current else "all to export"
         print(f"{len(files):,} files, {size / 1e6:,.1f} MB: {state}. Nothing was written.")
         return 0
@@ -42,7 +47,7 @@ def launch(options: ExportOptions, runner: Runner) -> int:
     with locked(output):
         if (output.record(), output.read(LEDGER)) != (record, before):
             raise EdusieveError(f"Another run has just written to {output.url}. Run this again.")
-        made = {"command": "export", "settings": export.about["settings"], "inputs": export.inputs}
+        made = {"command": "export", "settings": export.about["settings"], "inputs": places}
         output.claim(made | {"started": export.started, "runs_locally": runner.local})
         if current:
             log.info("Nothing new to do.")
@@ -50,9 +55,10 @@ def launch(options: ExportOptions, runner: Runner) -> int:
                 runner.run(None, wait=False)
             return _summary(output, manifest.publish(export, ledger))
         # What a stopped run learnt of a file holds while the file's id does.
-        known = {key: replace(one, error=None) for key, one in ledger.entries.items()}
-        ledger.entries = {entry.id: known.get(entry.id, entry) for entry, _ in files}
-        ledger.notes["sources"] = {entry.id: source for entry, source in files}
+        known = {
+            key: replace(one, error=None, original=None) for key, one in ledger.entries.items()
+        }
+        ledger.entries = {entry.id: known.get(entry.id, entry) for entry in files}
         ledger.notes.pop("exported", None)
         manifest.publish(export, ledger, ended=False)
         ledger.save()
@@ -65,28 +71,32 @@ def launch(options: ExportOptions, runner: Runner) -> int:
         return _summary(output, written) if written else 0
 
 
-def _check_output(export: Export, ledger: Ledger, record: Record | None) -> None:
-    url, owned = export.output.url, set(ledger.notes.get("owned", []))
-    if strangers := [name for name in ledger.sizes.keys() - owned if "/." not in name]:
+def _check_output(
+    export: Export, ledger: Ledger, record: Record | None, places: list[str] | None
+) -> None:
+    """`places` are digests of where the inputs lie."""
+    url = export.output.url
+    shards = {name for name in ledger.sizes if "/." not in name}
+    if strangers := shards.difference(ledger.notes.get("owned", [])):
         raise EdusieveError(
             f"edusieve did not write {url}/{min(strangers)}, and readers would take it for "
             "a shard. Move it away, or use a new --output."
         )
-    if not (record and owned):
+    if not (record and shards):
         return
     if made := export.recipe.differences(record["settings"]):
         raise EdusieveError(f"{url} was made with {made}. Pass the same, or use a new --output.")
-    if set(record["inputs"]).isdisjoint(export.inputs):
+    if places and set(record["inputs"]).isdisjoint(places):
         raise EdusieveError(
-            f"{url} is an export of {', '.join(record['inputs'][:5])}, which this would replace. "
-            "Use a new --output, or delete that one."
+            f"{url} is an export of input that lay elsewhere, and this would replace it. Use a new "
+            f"--output. If the same input has only moved, delete {url}/data and run this again."
         )
 
 
 def _build(pipeline: Any, export: Export) -> None:
     from edusieve.transforms.engine import graph  # Beam takes seconds to import.
 
-    graph.build(pipeline, phases_of(export))
+    graph.build(pipeline, [InspectInputs(export), ReadPages(export), WriteExport(export)])
 
 
 def _summary(output: Output, written: dict[str, Any]) -> int:
@@ -101,6 +111,8 @@ def _summary(output: Output, written: dict[str, Any]) -> int:
     for split in written["settings"].get("split", []):
         if split.partition("=")[0] not in written["folders"]:
             log.warning("No page fell in the split %s, so it has no folder.", split)
+    if not written["shards"]:
+        log.warning("No page was kept, so there is no shard, and `datasets` has nothing to load.")
     if names := written["stored_as_text"]:
         print(f"Stored as text, since types clash: {console.printable(', '.join(names))[:300]}.")
     if written["last_run"]["card_kept"]:

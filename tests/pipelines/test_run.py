@@ -2,14 +2,18 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import safetensors.numpy
 import yaml
 
+import edusieve
 from edusieve.pipelines import run, status
 from edusieve.pipelines.running.job_file import read_steps
 from edusieve.transforms.exporting.tokenizer import Tokenizer
@@ -124,6 +128,30 @@ def test_every_step_is_checked_before_the_first_starts(space, capsys, change, me
     steps = {"prepare": {"input": str(space.input)}, "curate": {"model": space.model}, "export": {}}
     assert run.main([job_file(space, **steps | change)]) == 2
     assert message in capsys.readouterr().err and not space.output.exists()
+
+
+def test_weights_are_tried_before_a_job_begins_and_not_again(space, capsys, monkeypatch):
+    save(fineweb(5), space.input / "a.parquet")
+    broken = shutil.copytree(space.model, space.folder / "broken")
+    safetensors.numpy.save_file({"other": np.zeros(1)}, broken / "model.safetensors")
+    prepare = {"input": str(space.input), "rules": "none"}
+    job = job_file(space, prepare=prepare, curate={"model": str(broken)})
+    assert run.main([job]) == 2 and not space.output.exists()
+    assert f"In the step curate: {broken} is not a trained" in capsys.readouterr().err
+
+    edusieve.prepare(space.input, space.output / "prepare", rules="none")
+    monkeypatch.setattr(run, "_load_weights", pytest.fail)
+    assert run.main([job, "--dry-run"]) == 0
+
+
+@pytest.mark.parametrize("flags", [["--workers", "1"], ["--config", "machine.yaml"]])
+def test_options_may_come_before_the_job_file(space, capsys, monkeypatch, flags):
+    monkeypatch.chdir(space.folder)
+    (space.folder / "machine.yaml").write_text("workers: 1\n")
+    save(fineweb(5), space.input / "a.parquet")
+    job = job_file(space, export={"input": str(space.input)})
+    assert run.main([*flags, "--columns", "id", "url", job, "--shuffle"]) == 0
+    assert pq.read_table(space.output / "export/data/train").column_names == ["id", "url"]
 
 
 def test_a_config_and_a_text_column_reach_the_steps_that_need_them(tmp_path):

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import orjson
@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from edusieve.models.parallel import batched
 from edusieve.transforms.exporting.tokenizer import Encoder, Tokenizer
+from edusieve.transforms.inputs.datatypes import notes
 from edusieve.transforms.inputs.storage import Folder
 
 Encode = Callable[[pa.Table], pa.Table]
@@ -27,7 +28,7 @@ class Format(ABC):
     endings: tuple[str, ...]  # of a shard's files, of which the first holds the pages
     compressed = True
 
-    def encoder(self, work: Folder) -> Encode:
+    def encoder(self, columns: pa.Schema, work: Folder) -> Encode:
         return lambda table: table
 
     @abstractmethod
@@ -53,9 +54,11 @@ class Parquet(Format):
 class JsonLines(Format):
     endings = (".jsonl.gz",)
 
-    def encoder(self, work: Folder) -> Encode:
+    def encoder(self, columns: pa.Schema, work: Folder) -> Encode:
+        schema = pa.schema(map(_for_json, columns))
+
         def encode(table: pa.Table) -> pa.Table:
-            lines = [orjson.dumps(row, _as_text) + b"\n" for row in table.to_pylist()]
+            lines = [orjson.dumps(row, _as_text) + b"\n" for row in table.cast(schema).to_pylist()]
             return pa.table({"line": pa.array(lines, pa.binary())})
 
         return encode
@@ -69,11 +72,23 @@ class JsonLines(Format):
         return {"rows": rows}
 
 
+def _for_json(field: pa.Field) -> pa.Field:
+    """Arrow's JSON reader refuses a map's [key, value] pairs, and rounds a very large number."""
+    if field.type == pa.uint64() and notes.LARGE in notes.of(field):
+        return field.with_type(pa.string())
+    children = list(map(_for_json, notes.children(field.type)))
+    if pa.types.is_map(field.type):
+        return field.with_type(pa.list_(pa.struct(children)))
+    return field.with_type(notes.with_children(field.type, children))
+
+
 def json_features(kind: pa.DataType) -> dict[str, Any]:
     """For a card. `datasets` would guess from the first lines, where a column may be all null."""
     if pa.types.is_struct(kind):
         return {"struct": [{"name": field.name, **json_features(field.type)} for field in kind]}
-    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+    if pa.types.is_map(kind):
+        return {"list": json_features(pa.struct(notes.children(kind)))}
+    if notes.is_list(kind):
         return {"list": json_features(kind.value_type)}
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return {"dtype": str(kind)}
@@ -91,15 +106,17 @@ class Tokens(Format):
 
     tokenizer: Tokenizer
     compressed = False
+    most_in_two_bytes: ClassVar[int]  # the largest vocabulary for which its reader expects uint16
+    wide_type: ClassVar[str]
 
     @property
-    @abstractmethod
-    def dtype(self) -> np.dtype: ...
+    def dtype(self) -> np.dtype:
+        return np.dtype("<u2" if self.tokenizer.size <= self.most_in_two_bytes else self.wide_type)
 
     @abstractmethod
     def write_index(self, lengths: np.ndarray, *paths: Path) -> None: ...
 
-    def encoder(self, work: Folder) -> Encode:
+    def encoder(self, columns: pa.Schema, work: Folder) -> Encode:
         encoder = Encoder(self.tokenizer, work)
         return lambda table: pa.table({"tokens": encoder(table[0].to_pylist(), self.dtype)})
 
@@ -117,10 +134,8 @@ class Tokens(Format):
 
 class Megatron(Tokens):
     endings = (".bin", ".idx")
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype("<u2" if self.tokenizer.size < 65_500 else "<i4")
+    most_in_two_bytes = 65_499
+    wide_type = "<i4"
 
     def write_index(self, lengths: np.ndarray, *paths: Path) -> None:
         count, width = len(lengths), self.dtype.itemsize
@@ -134,10 +149,8 @@ class Megatron(Tokens):
 
 class Nanotron(Tokens):
     endings = (".ds", ".ds.index", ".ds.metadata")
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype("<u2" if self.tokenizer.size <= 65_536 else "<u4")
+    most_in_two_bytes = 65_536
+    wide_type = "<u4"
 
     def write_index(self, lengths: np.ndarray, *paths: Path) -> None:
         paths[0].write_bytes(lengths.cumsum().astype("<u8").tobytes())

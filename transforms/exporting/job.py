@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from edusieve.models.errors import RuleError
+from edusieve.models.errors import RuleError, first_line
 from edusieve.transforms.engine.batch import Batch, Pages
 from edusieve.transforms.engine.stage import Stage, reasons_of
 from edusieve.transforms.exporting.formats import Format
 from edusieve.transforms.exporting.recipe import ExportRecipe
-from edusieve.transforms.inputs.formats.base import dump_column
+from edusieve.transforms.inputs import formats
+from edusieve.transforms.inputs.formats.base import InputError, dump_column
 from edusieve.transforms.inputs.pages import text_hashes
 from edusieve.transforms.sql.expressions import Expression
+from edusieve.transforms.stages.block_sites import BlockSites
+from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.output import Output
 from edusieve.transforms.state.reconcile import dump_folder
 
@@ -29,14 +32,16 @@ _MOST_COPIES = 1000
 
 @dataclass(frozen=True)
 class Export:
-    """It travels to every worker, so it holds no list of files."""
+    """It travels to every worker, so it holds no list of files or inputs.
+
+    An export saves no chunks, so an entry's `key` is free to tell its input, as NUMBER/NAME.
+    """
 
     recipe: ExportRecipe
     output: Output
     stages: tuple[Stage, ...]  # They drop pages as those are read.
     repeat: Expression | None
     format: Format
-    inputs: list[str]  # their names, in the order given
     made_from: str  # a digest of all that decides the shards
     about: dict[str, Any]  # for the manifest and the card, so with no path
     started: float = field(default_factory=time.time)
@@ -52,15 +57,23 @@ class Export:
         own = (self.recipe.text_column, "id", "dump")
         return column in own or any(reader.reads(column) for reader in readers)
 
-    def place(self, batch: Batch, source: int, counts: Counter[str]) -> tuple[np.ndarray, ...]:
-        """Each page's folder, and how often it is written there. `source` counts the inputs."""
+    def place(self, entry: Entry, table: pa.Table, counts: Counter[str]) -> tuple[np.ndarray, ...]:
+        """Each page's folder, and how often it is written there."""
+        batch = Batch(entry, 0, table, formats.texts(entry.file, table, self.recipe.text_column))
         for stage in self.stages:
+            if isinstance(stage, BlockSites) and "url" not in table.column_names:
+                raise RuleError(
+                    f"has no `url` column, so the block list {stage.lists[0].url} cannot judge its "
+                    "pages. The lists that one input was made with apply to all inputs. Add the "
+                    "column, or pass --block-sites none and no list."
+                )
             if pages := Pages(batch, pa.schema(stage.columns.items())):
                 stage(pages)
-        folders, copies = self._folders(batch), batch.kept.astype(np.int64)
+        folders = self._folders(batch)
+        copies = batch.kept.astype(np.int64)
         training = batch.kept & (self.recipe.by_dump or folders == TRAIN)
         if self.repeat and training.any():
-            copies[training] = self._copies(batch, np.flatnonzero(training), source)
+            copies[training] = self._copies(batch, np.flatnonzero(training))
             batch.drop(np.where(copies, "", NOT_SAMPLED))
         counts.update(reason or "kept" for reason in batch.reasons)
         counts["written"] += int(copies.sum())
@@ -76,14 +89,14 @@ class Export:
         splits = np.cumsum(list(shares.values())).searchsorted(places, "right")
         return np.array([*shares, TRAIN], object)[splits]
 
-    def _copies(self, batch: Batch, rows: np.ndarray, source: int) -> np.ndarray:
+    def _copies(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
         assert self.repeat
-        own = dict(zip(INPUT_COLUMNS.names, (self.inputs[source], source + 1), strict=True))
-        table = batch.table.select([one for one in batch.table.column_names if one not in own])
-        for name, value in own.items():
-            table = table.append_column(name, pa.repeat(value, len(table)))
-        wanted = np.asarray(self.repeat(table))[rows]
-        if len(wrong := wanted[~((wanted >= 0) & (wanted <= _MOST_COPIES))]):
+        number, _, name = batch.entry.key.partition("/")
+        for column, value in zip(INPUT_COLUMNS.names, (name, int(number)), strict=True):
+            batch.put(column, pa.repeat(value, len(batch.table)))
+        wanted = np.asarray(self.repeat(batch.table))[rows]
+        wrong = wanted[~((wanted >= 0) & (wanted <= _MOST_COPIES))]
+        if len(wrong):
             raise RuleError(
                 f"has a page for which --repeat gives {wrong[0]:g}. ".replace("nan", "null")
                 + f"It must give 0 to {_MOST_COPIES} for every page: use ELSE or coalesce()."
@@ -98,6 +111,15 @@ class Export:
     def random(self, *purpose: object) -> np.random.RandomState:
         """NumPy keeps this generator's numbers the same in all of its versions."""
         return np.random.RandomState(text_hashes([repr((self.recipe.seed, purpose))]).view("<u4"))
+
+
+def explain(entry: Entry, error: Exception) -> str:
+    """Why a file's pages cannot be exported. `export` has no --forget."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, RuleError):
+        return f"{entry.url} {error}".replace("--forget", "--exclude")
+    return f"{entry.url} cannot be converted: {first_line(error)}. Pass --exclude."
 
 
 def _fractions(hashes: np.ndarray) -> np.ndarray:

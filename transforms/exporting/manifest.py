@@ -11,7 +11,7 @@ import yaml
 
 from edusieve.models.errors import EdusieveError
 from edusieve.models.urls import is_local
-from edusieve.transforms.exporting.formats import JsonLines, Tokens, json_features
+from edusieve.transforms.exporting.formats import JsonLines, json_features
 from edusieve.transforms.exporting.job import TRAIN, WORK, Export
 from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.storage import SCRATCH, digest
@@ -50,9 +50,10 @@ def remove_shards(output: Output, names: list[str]) -> None:
 
 def conclude(export: Export, ledger: Ledger, shards: list[Json], columns: pa.Schema) -> None:
     """Check the shards against the inputs' own row counts, and then forget the inputs."""
-    dropped = Counter(ledger.notes["pages"])
+    dropped = +Counter(ledger.notes["pages"])  # without the zeros
     kept, written = dropped.pop("kept", 0), dropped.pop("written", 0)
-    read, rows = sum(one.rows for one in ledger.entries.values()), sum(s["rows"] for s in shards)
+    read = sum(entry.rows for entry in ledger.entries.values())
+    rows = sum(shard["rows"] for shard in shards)
     if (read, written) != (kept + dropped.total(), rows):
         raise EdusieveError(
             f"{kept + dropped.total():,} of {read:,} pages were read, and {rows:,} of {written:,} "
@@ -86,12 +87,11 @@ def publish(export: Export, ledger: Ledger, *, ended: bool = True) -> Json:
             shutil.rmtree(output / folder, ignore_errors=True)
         for name in output.sizes(folder):
             output.remove(name)
-    manifest = {"format_version": FORMAT, "complete": bool(exported), "problems": problems(ledger)}
-    manifest |= export.about | (exported or _UNWRITTEN)
-    last = {"id": output.run, "seconds": round(time.time() - export.started, 1)}
-    manifest["last_run"] = (last if ended else {}) | {
-        "card_kept": not _write_card(export, manifest)
-    }
+    manifest: Json = {"format_version": FORMAT, "complete": bool(exported)}
+    manifest |= {"problems": problems(ledger)} | export.about | (exported or _UNWRITTEN)
+    manifest["last_run"] = {"card_kept": not _write_card(export, manifest)}
+    if ended:
+        manifest["last_run"].update(id=output.run, seconds=round(time.time() - export.started, 1))
     output.write(MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
     return manifest
 
@@ -115,7 +115,7 @@ def _sealed(card: str) -> str:
 def _header(export: Export, manifest: Json) -> str:
     header: Json = {"license": manifest["license"]} if manifest["license"] else {}
     header |= {"task_categories": ["text-generation"], "tags": ["edusieve"]}
-    if manifest["shards"] and not isinstance(export.format, Tokens):
+    if manifest["shards"] and not export.recipe.tokenizer:
         ending = export.format.endings[0]
         paths = {folder: f"data/{folder}/**/*{ending}" for folder in manifest["folders"]}
         configs = {"default": paths}

@@ -2,7 +2,6 @@
 
 The ledger lists the input files only until the export is complete. Its notes hold:
 
-- `sources`: which input each file came from
 - `pages` and `shards`: what reading found, and the shards that it calls for
 - `owned`: every file under `data/` that we may have written, and `owned_from`: of which input
 - `exported`: the manifest's facts, once all is written
@@ -10,9 +9,8 @@ The ledger lists the input files only until the export is complete. Its notes ho
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, pairwise
 from pathlib import Path
@@ -20,16 +18,14 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from edusieve.models.errors import EdusieveError, RuleError, first_line
+from edusieve.models.errors import EdusieveError
 from edusieve.models.parallel import batched
 from edusieve.transforms.engine import progress
-from edusieve.transforms.engine.batch import Batch
-from edusieve.transforms.engine.phase import Phase, count
+from edusieve.transforms.engine.phase import FILE_ERRORS, Failure, Phase, count
 from edusieve.transforms.exporting import manifest, runs
-from edusieve.transforms.exporting.formats import Encode, Tokens
-from edusieve.transforms.exporting.job import COPIED, WORK, Export
+from edusieve.transforms.exporting.formats import Encode
+from edusieve.transforms.exporting.job import COPIED, WORK, Export, explain
 from edusieve.transforms.inputs import formats, listing, schemas
-from edusieve.transforms.inputs.formats import InputError
 from edusieve.transforms.inputs.pages import PageReader, changed
 from edusieve.transforms.inputs.storage import Folder, digest
 from edusieve.transforms.outputs.shards import checksum
@@ -37,39 +33,41 @@ from edusieve.transforms.phases.inspect_files import first_page
 from edusieve.transforms.state.entries import Entry
 from edusieve.transforms.state.ledger import Ledger
 
-Changes = dict[str, dict[str, Any]]  # by entry, some of its fields
 # What a task reads depends on the input alone, so the shards do not depend on the workers.
 _TASK_BYTES, _TASK_FILES = 32 << 20, 500
 _FOLDER_FILES = 10_000  # The Hugging Face hub takes no more.
-
-
-def phases_of(export: Export) -> list[Phase]:
-    return [InspectInputs(export), ReadPages(export), WriteExport(export)]
+_FILE_ERRORS = (*FILE_ERRORS, pa.ArrowInvalid, pa.ArrowTypeError, OverflowError)
 
 
 class _ExportPhase(Phase):
-    label: str
+    """An item may hold many small files, so its result is a list, in which each fails alone."""
 
     def __init__(self, export: Export) -> None:
-        self.export, self.output = export, export.output
+        self.export = export
+        self.output = export.output
 
-    def commit(self, ledger: Ledger, results: list[Changes]) -> None:
-        for changes in results:
-            for entry_id in changes.keys() & ledger.entries.keys():
-                ledger.update(ledger.entries[entry_id], **changes[entry_id])
+    def conclude(self, ledger: Ledger, results: Iterable[Any]) -> None:
+        """Every shard depends on every file, so the job ends with a phase in which one fails."""
+        if "exported" not in ledger.notes:  # A cluster may repeat a step after the last one.
+            super().conclude(ledger, chain.from_iterable(results))
+        problems = manifest.problems(ledger)
+        if problems or "exported" in ledger.notes:
+            ledger.save()
+            manifest.publish(self.export, ledger)
+        if problems:
+            raise EdusieveError(f"{self.output.url} is not complete. {problems[0]}")
 
-    def _can_go_on(self, ledger: Ledger) -> bool:
-        """Every shard depends on every file. A cluster may repeat a step after the last one."""
-        return not (manifest.problems(ledger) or "exported" in ledger.notes)
-
-    def _failed(self, entry: Entry, error: Exception) -> Changes:
-        message = str(error) if isinstance(error, InputError) else f"{entry.url} {error}"
-        progress.report_problem(self.output, message := message.replace("--forget", "--exclude"))
-        return {entry.id: {"error": message}}
-
-    def _receipts(self, names: Sequence[str]) -> list[Any]:
+    def _receipts(self, items: Sequence["_Task | _Shard"]) -> list[Any]:
         with ThreadPoolExecutor(16) as pool:
-            return list(pool.map(self.output.read_json, names))
+            return list(pool.map(self.output.read_json, [item.receipt for item in items]))
+
+
+class _Piece(NamedTuple):
+    """Some rows of a file."""
+
+    entry: Entry
+    start: int = 0
+    stop: int = 0
 
 
 class InspectInputs(_ExportPhase):
@@ -77,64 +75,54 @@ class InspectInputs(_ExportPhase):
 
     name, label = "inspect", "Inspecting"
 
-    def plan(self, ledger: Ledger) -> list[list[Entry]]:
-        new = [entry for entry in ledger.entries.values() if not entry.task_starts]
-        return list(batched(((one, one.file.size) for one in new), _TASK_FILES, _TASK_BYTES))
+    def plan(self, ledger: Ledger) -> list[list[_Piece]]:
+        new = [(_Piece(e), e.file.size) for e in ledger.entries.values() if not e.task_starts]
+        return list(batched(new, _TASK_FILES, _TASK_BYTES))
 
-    def announce(self, items: Sequence[list[Entry]]) -> None:
+    def announce(self, items: Sequence[list[_Piece]]) -> None:
         progress.announce(self.output, self.label, files=sum(map(len, items)))
 
-    def work(self, item: list[Entry]) -> Changes:
-        changes: Changes = {}
-        for entry in item:
-            try:
-                changes[entry.id] = self._inspect(entry)
-            except InputError as error:
-                changes |= self._failed(entry, error)
-            progress.report(self.output, self.label, files=1)
-        return changes
+    def attempt(self, item: list[_Piece]) -> list[Any]:
+        return list(map(super().attempt, item))
 
-    def _inspect(self, entry: Entry) -> dict[str, Any]:
-        layout = formats.inspect(entry.file, None, self.export.recipe.text_column)
-        formats.require_text(entry.file, layout, self.export.recipe.text_column)
-        starts, rows = [0], layout.rows * _TASK_BYTES / max(1, entry.file.size)
+    def work(self, item: _Piece) -> tuple[str, dict[str, Any]]:
+        file, text_column = item.entry.file, self.export.recipe.text_column
+        layout = formats.inspect(file, None, text_column)
+        formats.require_text(file, layout, text_column)
+        task_rows = layout.rows * _TASK_BYTES / max(1, file.size)
+        starts = [0]
         for row in layout.seek_rows:
-            if layout.rows > row > 0 and row - starts[-1] >= rows:
+            if 0 < row < layout.rows and row - starts[-1] >= task_rows:
                 starts.append(row)
-        columns = schemas.encode(layout.schema) if layout.rows else ""
-        first = first_page(entry, layout, self.export.recipe.text_column)
-        return {"rows": layout.rows, "columns": columns, "task_starts": starts, "first_page": first}
+        progress.report(self.output, self.label, files=1)
+        return item.entry.id, {
+            "rows": layout.rows,
+            "columns": schemas.encode(layout.schema) if layout.rows else "",
+            "task_starts": starts,
+            "first_page": first_page(item.entry, layout, text_column),
+        }
 
-    def commit(self, ledger: Ledger, results: list[Changes]) -> None:
-        super().commit(ledger, results)
-        alike, originals = defaultdict(list), dict[str, Entry]()
-        for entry in list(ledger.entries.values()):
-            entry = ledger.update(entry, original=None)
+    def commit(self, ledger: Ledger, results: list[tuple[str, dict[str, Any]]]) -> None:
+        for entry_id, facts in results:
+            ledger.update(ledger.entries[entry_id], **facts)
+        alike = defaultdict(list)
+        for entry in ledger.entries.values():
             alike[entry.file.size, entry.rows, entry.first_page].append(entry)
-        suspects = [one for some in alike.values() if some[1:] for one in some if one.rows]
+        suspects = [one for some in alike.values() if len(some) > 1 for one in some if one.rows]
         with ThreadPoolExecutor(16) as pool:
             checksums = pool.map(checksum, [entry.url for entry in suspects])
+        originals: dict[str, str] = {}
         for entry, content in zip(suspects, checksums, strict=True):
-            if (original := originals.setdefault(content, entry)) is not entry:
-                ledger.update(entry, original=original.id)
-
-
-class _Piece(NamedTuple):
-    entry: Entry
-    source: int
-    start: int
-    stop: int
+            if originals.setdefault(content, entry.id) != entry.id:
+                ledger.update(entry, original=originals[content])
 
 
 class _Task(NamedTuple):
     number: int
     pieces: list[_Piece]
-    columns: str  # those that are written
+    columns: str  # those that are written, encoded
     file: str  # of its runs, named by all that they are made from
-
-    @property
-    def receipt(self) -> str:
-        return f"{self.file}.json"
+    receipt: str
 
 
 class ReadPages(_ExportPhase):
@@ -144,27 +132,28 @@ class ReadPages(_ExportPhase):
 
     def plan(self, ledger: Ledger) -> list[_Task]:
         saved = self.output.sizes(WORK)
-        tasks = self._tasks(ledger) if self._can_go_on(ledger) else []
+        tasks = self._tasks(ledger)
         return [task for task in tasks if not (task.receipt in saved and task.file in saved)]
 
     def announce(self, items: Sequence[_Task]) -> None:
         pages = sum(piece.stop - piece.start for task in items for piece in task.pieces)
         progress.announce(self.output, self.label, pages=pages)
 
-    def work(self, item: _Task) -> Changes:
+    def work(self, item: _Task) -> list[Failure]:
         self.output.check_claim()
-        export, counts, failures = self.export, Counter[str](), Changes()
-        encode, columns = export.format.encoder(Folder(self.output / WORK)), item.columns
+        export = self.export
+        counts: Counter[str] = Counter()
+        failures: list[Failure] = []
+        columns = schemas.decode(item.columns)
+        encode = export.format.encoder(columns, Folder(self.output / WORK))
 
         def pages() -> Iterator[runs.Placed]:
             for piece in item.pieces:
                 try:
-                    yield from self._read(piece, schemas.decode(columns), encode, counts)
-                except (InputError, RuleError) as error:
-                    failures.update(self._failed(piece.entry, error))
-                except (pa.ArrowInvalid, pa.ArrowTypeError, UnicodeError, OverflowError) as error:
-                    cause = f"cannot be converted: {first_line(error)}. Pass --exclude."
-                    failures.update(self._failed(piece.entry, RuleError(cause)))
+                    yield from self._read(piece, schemas.bare(columns), encode, counts)
+                except _FILE_ERRORS as error:
+                    failures.append(Failure(piece.entry.id, explain(piece.entry, error)))
+                    progress.report_problem(self.output, failures[-1].message)
 
         random = export.random("read", item.number) if export.recipe.shuffle else None
         with self.output.scratch() as scratch:
@@ -175,17 +164,16 @@ class ReadPages(_ExportPhase):
                 self.output.write_json(item.receipt, {"counts": counts, "edges": edges})
         return failures
 
-    def commit(self, ledger: Ledger, results: list[Changes]) -> None:
-        super().commit(ledger, results)
-        if not self._can_go_on(ledger):
+    def commit(self, ledger: Ledger, results: list[Any]) -> None:
+        if manifest.problems(ledger):
             return
-        tasks, counts = self._tasks(ledger), Counter[str]()
+        tasks = self._tasks(ledger)
+        counts = Counter({COPIED: sum(e.rows for e in ledger.entries.values() if e.original)})
         found: defaultdict[str, list[runs.Run]] = defaultdict(list)
-        for task, receipt in zip(tasks, self._receipts([t.receipt for t in tasks]), strict=True):
+        for task, receipt in zip(tasks, self._receipts(tasks), strict=True):
             counts.update(receipt["counts"])
             for folder, each in receipt["edges"].items():
                 found[folder] += [runs.Run(self.output / task.file, edges) for edges in each]
-        counts += Counter({COPIED: sum(e.rows for e in ledger.entries.values() if e.original)})
         if len(found) > _FOLDER_FILES:
             raise EdusieveError(f"The pages have {len(found):,} dumps. Pass --shuffle or --split.")
         self.output.write_json(f"{WORK}/{self.export.made_from}/runs.json", found)
@@ -194,38 +182,37 @@ class ReadPages(_ExportPhase):
         # All pages are safely read, so the shards of the input as it was can go.
         if ledger.notes.get("owned_from") != self.export.made_from:
             manifest.remove_shards(self.output, ledger.notes.get("owned", []))
-        owned = [name for shard in _shards(self.export, shards) for name in shard.files]
-        ledger.notes |= {"pages": counts, "shards": shards}
-        ledger.notes |= {"owned": owned, "owned_from": self.export.made_from}
+        ledger.notes |= {"pages": counts, "shards": shards, "owned_from": self.export.made_from}
+        ledger.notes["owned"] = [name for one in _shards(self.export, ledger) for name in one.files]
 
     def _tasks(self, ledger: Ledger) -> list[_Task]:
-        export, pieces, tasks = self.export, [], []
-        for entry in (one for one in ledger.entries.values() if not one.original):
-            brief = replace(entry, task_starts=())
-            for start, stop in pairwise([*entry.task_starts, entry.rows]) if entry.rows else ():
-                piece = _Piece(brief, ledger.notes["sources"][entry.id], start, stop)
-                pieces.append((piece, entry.file.size * (stop - start) // entry.rows))
-        columns = schemas.encode(schemas.bare(_columns(export, ledger)))
+        pieces = [
+            (_Piece(entry, start, stop), entry.file.size * (stop - start) // entry.rows)
+            for entry in ledger.entries.values()
+            if entry.rows and not entry.original
+            for start, stop in pairwise([*entry.task_starts, entry.rows])
+        ]
+        columns = schemas.encode(_columns(self.export, ledger))
+        tasks = []
         for number, own in enumerate(batched(pieces, _TASK_FILES, _TASK_BYTES)):
-            made_from = [(one.entry.id, export.inputs[one.source], *one[1:]) for one in own]
-            file = f"{WORK}/{digest(number, made_from, columns)}"
-            tasks.append(_Task(number, own, columns, file))
+            rows = [(piece.entry.id, piece.start, piece.stop) for piece in own]
+            file = f"{WORK}/{digest(number, rows, columns)}"
+            tasks.append(_Task(number, own, columns, file, f"{file}.json"))
         return tasks
 
     def _read(
         self, piece: _Piece, columns: pa.Schema, encode: Encode, counts: Counter[str]
     ) -> Iterator[runs.Placed]:
-        entry, start, export = piece.entry, piece.start, self.export
+        entry, start, stop = piece
         own = schemas.decode(entry.columns)
-        wanted = [name for name in own.names if name in columns.names or export.reads(name)]
-        for table in PageReader(entry.file, piece.stop, wanted, own).read(start, piece.stop):
+        wanted = [name for name in own.names if name in columns.names or self.export.reads(name)]
+        for table in PageReader(entry.file, stop, wanted, own).read(start, stop):
             table = schemas.conform(table, [own.field(name) for name in wanted])
-            texts = formats.texts(entry.file, table, export.recipe.text_column)
-            folders, copies = export.place(Batch(entry, start, table, texts), piece.source, counts)
-            if (kept := copies > 0).any():
+            folders, copies = self.export.place(entry, table, counts)
+            kept = copies > 0
+            if kept.any():
                 rows = schemas.conform(table if kept.all() else table.filter(kept), list(columns))
                 yield runs.Placed(encode(rows), folders[kept], copies[kept])
-            start += len(table)
             progress.report(self.output, self.label, len(table))
             count(pages_read=len(table))
         if not listing.unchanged(entry.file):
@@ -233,10 +220,10 @@ class ReadPages(_ExportPhase):
 
 
 def _columns(export: Export, ledger: Ledger) -> pa.Schema:
-    """Those that are written, in types that hold the values of all files."""
-    known, recipe = schemas.union(one.columns for one in ledger.entries.values()), export.recipe
-    names = [recipe.text_column] if isinstance(export.format, Tokens) else recipe.columns
-    return pa.schema(known.field(name) for name in names or known.names if name in known.names)
+    """Those that are written, in types that hold the values of all files, or else as nulls."""
+    known = {one.name: one for one in schemas.union(e.columns for e in ledger.entries.values())}
+    names = [export.recipe.text_column] if export.recipe.tokenizer else export.recipe.columns
+    return pa.schema(known.get(name, (name, pa.null())) for name in names or known)
 
 
 class _Shard(NamedTuple):
@@ -247,12 +234,14 @@ class _Shard(NamedTuple):
     receipt: str
 
 
-def _shards(export: Export, counts: dict[str, int]) -> Iterator[_Shard]:
-    most = _FOLDER_FILES // len(endings := export.format.endings)
-    for folder, shards in counts.items():
+def _shards(export: Export, ledger: Ledger) -> Iterator[_Shard]:
+    endings = export.format.endings
+    most = _FOLDER_FILES // len(endings)
+    for folder, shards in ledger.notes.get("shards", {}).items():
         for number in range(shards):
-            group = f"{number // most:03}"
-            stem = f"data/{folder}/{f'{group}/' * (shards > most)}{group}_{number % most:05}"
+            group, place = divmod(number, most)
+            parent = f"{folder}/{group:03}" if shards > most else folder
+            stem = f"data/{parent}/{group:03}_{place:05}"
             receipt = f"{WORK}/{export.made_from}/{digest(stem)}.json"
             yield _Shard(folder, number, shards, [stem + ending for ending in endings], receipt)
 
@@ -263,11 +252,9 @@ class WriteExport(_ExportPhase):
     name, label = "write", "Writing"
 
     def plan(self, ledger: Ledger) -> list[_Shard]:
-        shards = list(
-            _shards(self.export, ledger.notes["shards"] if self._can_go_on(ledger) else {})
-        )
-        sizes, receipts = self.output.sizes("data"), self._receipts([s.receipt for s in shards])
-        pairs = zip(shards, receipts, strict=True)
+        shards = list(_shards(self.export, ledger))
+        sizes = self.output.sizes("data")
+        pairs = zip(shards, self._receipts(shards), strict=True)
         return [shard for shard, receipt in pairs if not manifest.is_there(receipt, sizes)]
 
     def announce(self, items: Sequence[_Shard]) -> None:
@@ -290,7 +277,8 @@ class WriteExport(_ExportPhase):
         progress.report(self.output, self.label, receipt["rows"], files=1)
 
     def _pages(self, shard: _Shard, scratch: Path) -> Iterator[pa.Table]:
-        export, (folder, number, shards, *_) = self.export, shard
+        export = self.export
+        folder, number, shards, *_ = shard
         own = _runs(self.output, export.made_from)[folder]
         if not export.recipe.shuffle:
             return runs.read(runs.stretch(own, number, shards))
@@ -298,13 +286,9 @@ class WriteExport(_ExportPhase):
         return runs.shuffled(runs.read(spans), scratch / "runs", export.random(folder, number))
 
     def commit(self, ledger: Ledger, results: list[Any]) -> None:
-        if self._can_go_on(ledger):
-            names = [shard.receipt for shard in _shards(self.export, ledger.notes["shards"])]
-            shards = [receipt for receipt in self._receipts(names) if receipt["rows"]]
-            manifest.conclude(self.export, ledger, shards, _columns(self.export, ledger))
-        ledger.save()
-        if problems := manifest.publish(self.export, ledger)["problems"]:
-            raise EdusieveError(f"{self.output.url} is not complete. {problems[0]}")
+        receipts = self._receipts(list(_shards(self.export, ledger)))
+        shards = [receipt for receipt in receipts if receipt["rows"]]
+        manifest.conclude(self.export, ledger, shards, _columns(self.export, ledger))
 
 
 @lru_cache(1)

@@ -1,6 +1,7 @@
 import datetime
 import gzip
 import json
+import re
 import shutil
 from collections import Counter
 
@@ -16,6 +17,7 @@ import edusieve
 from edusieve.pipelines import status
 from edusieve.transforms.exporting import phases, runs
 from edusieve.transforms.inputs.storage import Folder
+from edusieve.transforms.state.ledger import Ledger
 from tests import stores
 from tests.curating import ROOT, ids_of, write
 from tests.exporting import GPT2, gpt2_pages, megatron_pages, run
@@ -156,6 +158,39 @@ def test_datasets_opens_json_lines_whose_first_shards_lack_a_column(space, pages
     assert rows == [row | respelled for row in pages.sort_by("dump").to_pylist()]
 
 
+def test_datasets_opens_json_lines_with_maps_and_very_large_numbers(space):
+    numbers, counts = [2**64 - 3, 2**63 + 5, None], pa.map_(pa.string(), pa.uint64())
+    columns = {
+        "text": texts(3),
+        "large": pa.array(numbers, pa.uint64()),
+        "small": pa.array([1, 2, 3], pa.uint64()),
+        "maps": pa.array([[[("a", numbers[0])]], [[]], None], pa.list_(counts)),
+        "share": [0.12345678901234567, 1.5e-15, None],
+    }
+    save(table := pa.table(columns), space.input / "a.parquet")
+    assert run(space, "--format=jsonl") == 0
+    maps = [[[{"key": "a", "value": numbers[0]}]], [[]], None]
+    assert load(space)["train"].to_dict() == table.to_pydict() | {"maps": maps}
+    [shard] = space.contents().values()
+    assert b'"large":"18446744073709551613","small":1,' in gzip.decompress(shard)
+
+
+def test_an_empty_export_says_that_there_is_nothing_to_load(space, capsys):
+    save(fineweb(3), space.input / "a.parquet")
+    assert run(space, "--repeat=0") == 0
+    assert "`datasets` has nothing to load" in capsys.readouterr().err
+    assert "No page was kept" in (space.output / "README.md").read_text()
+
+
+@pytest.mark.parametrize("columns", [["rare"], ["rare", "id"]])
+def test_a_column_that_only_an_empty_file_has_is_null(space, columns):
+    save(fineweb(3), space.input / "a.parquet")
+    save(pa.table({"rare": pa.array([], pa.string())}), space.input / "b.parquet")
+    assert run(space, "--columns", *columns) == 0
+    assert space.table().column_names == columns
+    assert space.table()["rare"].to_pylist() == [None] * 3
+
+
 def test_megatron_and_datatrove_read_the_tokens(space):
     own = [*texts(300), "Mid <|endoftext|> page \U0001f600"]
     save(pa.table({"content": own}), space.input / "a.parquet")
@@ -283,6 +318,24 @@ def test_a_bad_file_is_named_and_the_old_shards_stay(space, pages, capsys):
     assert run(space, "--repeat=token_count // token_count") == 1
     assert "d.parquet has a page for which --repeat gives null" in capsys.readouterr().err
     assert space.contents() == before and not space.manifest()["complete"]
+    (space.input / "d.parquet").unlink()
+    assert run(space, "--repeat=token_count // token_count") == 0 and space.contents() == before
+
+
+def test_a_cluster_may_repeat_any_step_after_the_last(space, pages, monkeypatch):
+    conclude, calls = phases._ExportPhase.conclude, []
+
+    def noting(phase, ledger, results):
+        calls.append((phase, results))
+        conclude(phase, ledger, results)
+
+    monkeypatch.setattr(phases._ExportPhase, "conclude", noting)
+    assert run(space, *MIXED) == 0 and len(calls) == 3
+    before = space.versions()
+    for phase, results in calls:
+        conclude(phase, ledger := Ledger(phase.output), results)
+        assert phase.plan(ledger) == []
+    assert space.versions() == before and space.manifest()["complete"]
 
 
 def test_an_export_follows_its_block_list_and_does_not_lose_it(space, pages):
@@ -307,9 +360,26 @@ def test_an_export_inherits_the_lists_of_its_input_as_they_are_now(space):
     assert edusieve.export(edu, space.output).pages["dropped"] == {"blocked_site": 1}
     assert "<urn:0:2>" not in space.ids() and b"list.txt" not in everything(space.output)
     assert "Block lists took 1 page." in (space.output / "README.md").read_text()
+    other = save(pa.table({"text": ["a"]}), space.folder / "other.parquet")
+    with pytest.raises(edusieve.EdusieveError, match=r"list.txt .* apply to all inputs"):
+        edusieve.export([edu, other], space.output)
+    assert edusieve.export([edu, other], space.output, block_sites="none").pages["kept"] == 9
     listed.unlink()
     with pytest.raises(edusieve.EdusieveError, match="still applies"):
         edusieve.export(edu, space.output)
+
+
+def test_the_card_tells_what_a_model_read_and_what_prepare_blocked(space):
+    save(fineweb(9), space.input / "a.parquet")
+    (listed := space.folder / "list.txt").write_text("example.org/0/1\nexample.org/0/2\n")
+    prepared = edusieve.prepare(space.input, space.folder / "p", block_sites=listed, rules="none")
+    model = {"model": space.model, "max_tokens": 16, "template": "{url}\n\n{text}"}
+    edusieve.curate(prepared.data, edu := space.folder / "edu", models={"m": model}, threshold=0)
+    assert run(space, input=edu) == 0
+    card = (space.output / "README.md").read_text()
+    assert re.search(r"`prepare` ran with .* Block lists took 2 pages", card)
+    assert "`max_tokens` `16`" in card and r'`template` `"{url}\n\n{text}"`' in card
+    assert str(space.model).encode() not in everything(space.output)
 
 
 def test_a_page_larger_than_a_shard_is_written_whole(space, monkeypatch):
@@ -361,8 +431,26 @@ def test_an_export_of_an_export_mixes_no_splits(space, pages):
     edusieve.export(space.input, first := space.folder / "first", split="validation=30%")
     with pytest.raises(edusieve.EdusieveError, match="has splits"):
         edusieve.export(first, space.output, shuffle=True)
+    (link := space.folder / "link").symlink_to(first)
+    for parts in (first.glob("data/*/*"), [first / "data/train", link / "data/validation"]):
+        with pytest.raises(edusieve.EdusieveError, match="has splits"):
+            edusieve.export(parts, space.output)
     assert edusieve.export(first / "data/train", space.output).complete
     assert edusieve.export(first, space.folder / "again", split="validation=30%").complete
+
+
+def test_another_input_of_the_same_name_does_not_replace_an_export(space, capsys):
+    first, second = (space.folder / name / "curated" for name in "ab")
+    save(fineweb(3), first / "a.parquet")
+    save(fineweb(3, seed=1), second / "a.parquet")
+    assert run(space, input=first) == 0
+    before = space.contents()
+    assert run(space, input=second) == run(space, "--dry-run", input=second) == 2
+    assert f"delete {space.output}/data" in capsys.readouterr().err and space.contents() == before
+
+    moved = first.rename(space.folder / "moved")
+    shutil.rmtree(space.output / "data")
+    assert run(space, input=moved) == 0 and space.contents() == before
 
 
 def test_no_file_counts_twice_or_for_the_wrong_input(space, pages):
