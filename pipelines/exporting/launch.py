@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from edusieve.models.errors import EdusieveError
@@ -52,7 +51,7 @@ def launch(run: LaunchOptions, asked: ExportRecipe, license: str | None, runner:
         if current:
             log.info("Nothing new to do.")
             if runner.needs_a_job:
-                runner.run(None, wait=False)
+                runner.run([], wait=False)
             return _summary(output, manifest.publish(export, ledger))
         # What a stopped run learnt of a file holds while the file's id does.
         known = {
@@ -66,8 +65,8 @@ def launch(run: LaunchOptions, asked: ExportRecipe, license: str | None, runner:
             output.write(f"{WORK}/{tokenizer.fingerprint}", definition)
         with pool.using(machine.core_pool(ledger, run.workers) if runner.local else pool.Pool()):
             del ledger, known, files, inputs  # The job reads its own, and a dump's are large.
-            build = partial(_build, export=export)
-            written = display.follow(output, runner, build, wait=not run.no_wait)
+            phases = [InspectInputs(export), ReadPages(export), WriteExport(export)]
+            written = display.follow(output, runner, phases, wait=not run.no_wait)
         return _summary(output, written) if written else 0
 
 
@@ -91,12 +90,6 @@ def _check_output(
             f"{url} is an export of input that lay elsewhere, and this would replace it. Use a new "
             f"--output. If the same input has only moved, delete {url}/data and run this again."
         )
-
-
-def _build(pipeline: Any, export: Export) -> None:
-    from edusieve.transforms.engine import graph  # Beam takes seconds to import.
-
-    graph.build(pipeline, [InspectInputs(export), ReadPages(export), WriteExport(export)])
 
 
 def _summary(output: Output, written: dict[str, Any]) -> int:

@@ -67,7 +67,7 @@ class Export:
                     "pages. The lists that one input was made with apply to all inputs. Add the "
                     "column, or pass --block-sites none and no list."
                 )
-            if pages := Pages(batch, pa.schema(stage.columns.items())):
+            if pages := Pages(batch, stage.columns):
                 stage(pages)
         folders = self._folders(batch)
         copies = batch.kept.astype(np.int64)

@@ -62,44 +62,36 @@ class _ExportPhase(Phase):
             return list(pool.map(self.output.read_json, [item.receipt for item in items]))
 
 
-class _Piece(NamedTuple):
-    """Some rows of a file."""
-
-    entry: Entry
-    start: int = 0
-    stop: int = 0
-
-
 class InspectInputs(_ExportPhase):
     """Learn each file's rows and columns. Its commit finds the files that are copies of others."""
 
     name, label = "inspect", "Inspecting"
 
-    def plan(self, ledger: Ledger) -> list[list[_Piece]]:
-        new = [(_Piece(e), e.file.size) for e in ledger.entries.values() if not e.task_starts]
+    def plan(self, ledger: Ledger) -> list[list[Entry]]:
+        new = [(one, one.file.size) for one in ledger.entries.values() if not one.task_starts]
         return list(batched(new, _TASK_FILES, _TASK_BYTES))
 
-    def announce(self, items: Sequence[list[_Piece]]) -> None:
+    def announce(self, items: Sequence[list[Entry]]) -> None:
         progress.announce(self.output, self.label, files=sum(map(len, items)))
 
-    def attempt(self, item: list[_Piece]) -> list[Any]:
+    def attempt(self, item: list[Entry]) -> list[Any]:
         return list(map(super().attempt, item))
 
-    def work(self, item: _Piece) -> tuple[str, dict[str, Any]]:
-        file, text_column = item.entry.file, self.export.recipe.text_column
-        layout = formats.inspect(file, None, text_column)
-        formats.require_text(file, layout, text_column)
-        task_rows = layout.rows * _TASK_BYTES / max(1, file.size)
+    def work(self, item: Entry) -> tuple[str, dict[str, Any]]:
+        text_column = self.export.recipe.text_column
+        layout = formats.inspect(item.file, None, text_column)
+        formats.require_text(item.file, layout, text_column)
+        task_rows = layout.rows * _TASK_BYTES / max(1, item.file.size)
         starts = [0]
         for row in layout.seek_rows:
             if 0 < row < layout.rows and row - starts[-1] >= task_rows:
                 starts.append(row)
         progress.report(self.output, self.label, files=1)
-        return item.entry.id, {
+        return item.id, {
             "rows": layout.rows,
             "columns": schemas.encode(layout.schema) if layout.rows else "",
             "task_starts": starts,
-            "first_page": first_page(item.entry, layout, text_column),
+            "first_page": first_page(item, layout, text_column),
         }
 
     def commit(self, ledger: Ledger, results: list[tuple[str, dict[str, Any]]]) -> None:
@@ -115,6 +107,12 @@ class InspectInputs(_ExportPhase):
         for entry, content in zip(suspects, checksums, strict=True):
             if originals.setdefault(content, entry.id) != entry.id:
                 ledger.update(entry, original=originals[content])
+
+
+class _Piece(NamedTuple):
+    entry: Entry
+    start: int
+    stop: int
 
 
 class _Task(NamedTuple):
@@ -159,7 +157,6 @@ class ReadPages(_ExportPhase):
         with self.output.scratch() as scratch:
             edges = runs.write(pages(), scratch / "runs", random, compress=export.format.compressed)
             if not failures:
-                self.output.check_claim()
                 self.output.commit(scratch / "runs", item.file)
                 self.output.write_json(item.receipt, {"counts": counts, "edges": edges})
         return failures
@@ -257,9 +254,6 @@ class WriteExport(_ExportPhase):
         pairs = zip(shards, self._receipts(shards), strict=True)
         return [shard for shard, receipt in pairs if not manifest.is_there(receipt, sizes)]
 
-    def announce(self, items: Sequence[_Shard]) -> None:
-        progress.announce(self.output, self.label, files=len(items))
-
     def work(self, item: _Shard) -> None:
         self.output.check_claim()
         receipt: dict[str, Any] = {"path": item.files[0], "rows": 0, "files": {}}
@@ -269,7 +263,6 @@ class WriteExport(_ExportPhase):
                 paths = [scratch / str(number) for number in range(len(item.files))]
                 receipt |= self.export.format.write(chain([first], tables), *paths)
                 receipt["sha256"] = checksum(str(paths[0]))
-                self.output.check_claim()
                 for path, name in reversed(list(zip(paths, item.files, strict=True))):
                     receipt["files"][name] = receipt["bytes"] = path.stat().st_size
                     self.output.commit(path, name)
