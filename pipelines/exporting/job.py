@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -163,21 +162,13 @@ def _repeat(sql: str, columns: pa.Schema, inputs: list[Input]) -> Expression:
     names = [one.name for one in inputs]
     own = [field for field in columns if field.name not in INPUT_COLUMNS.names]
     repeat = Expression.checked("--repeat", sql, "DOUBLE", pa.schema([*own, *INPUT_COLUMNS]))
-    for name in _compared_with_input(sql):
+    for name in trees.compared_with(sql, "input"):
         if names.count(name) != 1:
             raise EdusieveError(
                 f"--repeat compares `input` with '{name}', which must name exactly one input. "
                 f"They are: {', '.join(names[:_MOST_NAMED])}. `input_number` counts them from 1."
             )
     return repeat
-
-
-def _compared_with_input(sql: str) -> Iterator[str]:
-    for node in trees.walk(trees.parse(sql)):
-        if node["type"].removeprefix("COMPARE_") in ("EQUAL", "NOTEQUAL", "IN", "NOT_IN"):
-            sides = node.get("children") or [node["left"], node["right"]]
-            if any(side.get("column_names") == ["input"] for side in sides):
-                yield from (side["literal"].get("text") for side in sides if "literal" in side)
 
 
 def _try_out(export: Export, entry: Entry) -> None:
