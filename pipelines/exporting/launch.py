@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from edusieve.models.errors import EdusieveError
-from edusieve.pipelines.cli import console
 from edusieve.pipelines.exporting.inputs import find_inputs
 from edusieve.pipelines.exporting.job import make_job
 from edusieve.pipelines.runners.runner import Runner
@@ -18,16 +17,16 @@ from edusieve.transforms.exporting.phases import InspectInputs, ReadPages, Write
 from edusieve.transforms.exporting.recipe import ExportRecipe
 from edusieve.transforms.exporting.tokenizer import Tokenizer
 from edusieve.transforms.inputs.storage import canonical, digest
-from edusieve.transforms.state.claim import locked, open_output
-from edusieve.transforms.state.ledger import LEDGER, Ledger
-from edusieve.transforms.state.output import Output, Record
+from edusieve.transforms.state.claim import Opened
+from edusieve.transforms.state.ledger import Ledger
+from edusieve.transforms.state.output import Output
 
 log = logging.getLogger(__name__)
 
 
 def launch(run: LaunchOptions, asked: ExportRecipe, license: str | None, runner: Runner) -> int:
-    output, record = open_output(run.output, "export")
-    before = output.read(LEDGER)
+    opened = Opened(run.output, "export")
+    output = opened.output
     ledger = Ledger(output)
     tokenizer, definition = Tokenizer.find(asked.tokenizer) if asked.tokenizer else (None, b"")
     inputs = list(find_inputs(run, output, asked.text_column))
@@ -35,7 +34,7 @@ def launch(run: LaunchOptions, asked: ExportRecipe, license: str | None, runner:
     places = [digest(canonical(one.place)) for one in inputs]
     # `edusieve run` rehearses on a stand-in in memory, which does not tell where the input lies.
     rehearsal = run.dry_run and inputs[0].place.startswith("memory://")
-    _check_output(export, ledger, record, None if rehearsal else places)
+    _check_output(export, ledger, opened, None if rehearsal else places)
     current = manifest.is_current(export, ledger)
     if run.dry_run:
         size = sum(entry.file.size for entry in files)
@@ -43,15 +42,10 @@ def launch(run: LaunchOptions, asked: ExportRecipe, license: str | None, runner:
         print(f"{len(files):,} files, {size / 1e6:,.1f} MB: {state}. Nothing was written.")
         return 0
 
-    with locked(output):
-        if (output.record(), output.read(LEDGER)) != (record, before):
-            raise EdusieveError(f"Another run has just written to {output.url}. Run this again.")
-        made = {"command": "export", "settings": export.about["settings"], "inputs": places}
-        output.claim(made | {"started": export.started, "runs_locally": runner.local})
+    made = {"settings": export.about["settings"], "inputs": places}
+    with opened.claimed(made | {"started": export.started, "runs_locally": runner.local}):
         if current:
-            log.info("Nothing new to do.")
-            if runner.needs_a_job:
-                runner.run([], wait=False)
+            runner.run_nothing()
             return _summary(output, manifest.publish(export, ledger))
         # What a stopped run learnt of a file holds while the file's id does.
         known = {
@@ -70,17 +64,11 @@ def launch(run: LaunchOptions, asked: ExportRecipe, license: str | None, runner:
         return _summary(output, written) if written else 0
 
 
-def _check_output(
-    export: Export, ledger: Ledger, record: Record | None, places: list[str] | None
-) -> None:
+def _check_output(export: Export, ledger: Ledger, opened: Opened, places: list[str] | None) -> None:
     """`places` are digests of where the inputs lie."""
-    url = export.output.url
+    url, record = opened.output.url, opened.record
     shards = {name for name in ledger.sizes if "/." not in name}
-    if strangers := shards.difference(ledger.notes.get("owned", [])):
-        raise EdusieveError(
-            f"edusieve did not write {url}/{min(strangers)}, and readers would take it for "
-            "a shard. Move it away, or use a new --output."
-        )
+    opened.refuse_strangers(shards.difference(ledger.notes.get("owned", [])))
     if not (record and shards):
         return
     if made := export.recipe.differences(record["settings"]):
@@ -97,8 +85,7 @@ def _summary(output: Output, written: dict[str, Any]) -> int:
         return display.show_problems(output, written["problems"])
     pages = written["pages"]
     print(f"Exported {pages['kept']:,} of {pages['read']:,} pages as {pages['written']:,} rows.")
-    if dropped := [f"{count:,} {reason}" for reason, count in pages["dropped"].items()]:
-        print(f"Dropped: {', '.join(dropped)}.")
+    display.show_dropped(pages["dropped"])
     for name, amounts in list(written["folders"].items())[:20]:
         print(f"  {name}: {', '.join(f'{unit} {count:,}' for unit, count in amounts.items())}")
     for split in written["settings"].get("split", []):
@@ -106,8 +93,7 @@ def _summary(output: Output, written: dict[str, Any]) -> int:
             log.warning("No page fell in the split %s, so it has no folder.", split)
     if not written["shards"]:
         log.warning("No page was kept, so there is no shard, and `datasets` has nothing to load.")
-    if names := written["stored_as_text"]:
-        print(f"Stored as text, since types clash: {console.printable(', '.join(names))[:300]}.")
+    display.show_clashes(written["stored_as_text"])
     if written["last_run"]["card_kept"]:
         log.warning("README.md was edited, so it is left as it is. Delete it to get a new one.")
     print(f"Shards: {output / 'data'}\nCard: {output / manifest.CARD}")

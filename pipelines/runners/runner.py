@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from edusieve.pipelines.cli.options import Parser
 
 if TYPE_CHECKING:
     from edusieve.transforms.engine.phase import Phase
+
+log = logging.getLogger(__name__)
 
 _LOCAL = {"direct", "fnapi", "switchingdirect"}
 _REMOTE = {"flink", "dataflow", "portable", "prism", "spark"}
@@ -48,6 +51,11 @@ class Runner:
         from edusieve.pipelines.runners.submit import submit
 
         submit(self.flags, self.name, phases, wait=wait)
+
+    def run_nothing(self) -> None:
+        log.info("Nothing new to do.")
+        if self.needs_a_job:
+            self.run([], wait=False)
 
 
 def choose_runner(parser: Parser, flags: Sequence[str]) -> Runner:

@@ -71,8 +71,7 @@ def summary(output: Output, manifest: dict[str, Any]) -> int:
         share = pages["kept"] / max(1, pages["read"])
         tokens = f", {manifest['tokens_kept']:,} tokens" if manifest["tokens_kept"] else ""
         print(f"Kept {pages['kept']:,} of {pages['read']:,} pages ({share:.1%}){tokens}.")
-        if dropped := [f"{count:,} {reason}" for reason, count in pages["dropped"].items()]:
-            print(f"Dropped: {', '.join(dropped)}.")
+        show_dropped(pages["dropped"])
         if not pages["kept"]:
             _show_ranges(manifest.get("score_ranges", {}))
         if manifest.get("prefilter"):
@@ -101,6 +100,16 @@ def show_problems(output: Output, problems: list[str]) -> int:
     return console.INCOMPLETE
 
 
+def show_dropped(pages: dict[str, int]) -> None:
+    if pages:
+        print(f"Dropped: {', '.join(f'{count:,} {reason}' for reason, count in pages.items())}.")
+
+
+def show_clashes(columns: list[str]) -> None:
+    if columns:
+        print(f"Stored as text, since types clash: {console.printable(', '.join(columns))[:300]}.")
+
+
 def _show_ranges(ranges: dict[str, list[float]]) -> None:
     for name, (low, high) in ranges.items():
         print(f"{console.printable(name)} ran from {low:.3g} to {high:.3g}.")
@@ -111,8 +120,7 @@ def _show_ranges(ranges: dict[str, list[float]]) -> None:
 def _show_changes(manifest: dict[str, Any]) -> None:
     if left_out := manifest["left_out"]:
         print(f"Left out as excluded or not data: {len(left_out):,}, listed in manifest.json.")
-    if names := manifest["stored_as_text"]:
-        print(f"Stored as text, since types clash: {console.printable(', '.join(names))[:300]}.")
+    show_clashes(manifest["stored_as_text"])
     for url, pages in list((manifest.get("duplicates") or {}).get("orphans", {}).items())[:20]:
         log.warning(
             "Put %s in --input to bring back its copies of pages that have since gone: %s.",

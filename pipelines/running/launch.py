@@ -1,10 +1,8 @@
 """Check everything, claim the output, and run the graph."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.runners.runner import Runner
 from edusieve.pipelines.running import display, machine
 from edusieve.pipelines.running.columns import check_columns
@@ -21,15 +19,13 @@ from edusieve.transforms.phases.write_manifest import WriteManifest
 from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.score import Score
 from edusieve.transforms.state import by_name
-from edusieve.transforms.state.claim import locked, open_output
+from edusieve.transforms.state.claim import Opened
 from edusieve.transforms.state.entries import LIVE, Entry
 from edusieve.transforms.state.intake import enter_files, reopen
-from edusieve.transforms.state.ledger import LEDGER, Ledger
-from edusieve.transforms.state.output import MANIFEST, Output, Record
+from edusieve.transforms.state.ledger import Ledger
+from edusieve.transforms.state.output import Record
 from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, KEPT
 from edusieve.transforms.state.upstream import Upstream
-
-log = logging.getLogger(__name__)
 
 MakeJob = Callable[[Ledger, Record | None, list[InputFile]], Job]
 
@@ -43,14 +39,10 @@ def launch(
     held: Sequence[Entry] | None = None,
     estimate: Estimate | None = None,
 ) -> int:
-    output, record = open_output(options.output, command)
-    before = _state(output)
+    opened = Opened(options.output, command)
+    output, record = opened.output, opened.record
     ledger = Ledger(output)
-    if strangers := ledger.strangers():
-        raise EdusieveError(
-            f"edusieve did not write {output / strangers[0]}, and readers would take it for "
-            "a shard. Move it away, or use a new --output."
-        )
+    opened.refuse_strangers(ledger.strangers())
     selection = Selection(options, ledger, record, held)
     upstream = Upstream(selection.roots)
     files = selection.files(text_column, raw=command == "prepare")
@@ -75,18 +67,15 @@ def launch(
     with ExitStack() as stack:
         if runner.local and busy:
             stack.enter_context(machine.working(job, ledger, options.workers))
-        if runner.local and busy and not (record or job.lenders) and (score := job.find(Score)):
-            # Here scoring is sure to follow, so a bad model or device is refused before any write.
-            machine.load_models(score)
-        stack.enter_context(locked(output))
-        if output.record() != record or _state(output) != before:  # The checks above take seconds.
-            raise EdusieveError(
-                f"Another run has just written to {output.url}. Wait for it, then run this again."
-            )
-        made = {"command": command, "settings": job.recipe.settings, **job.record}
-        output.claim(
-            made | selection.record | {"started": job.started, "runs_locally": runner.local}
-        )
+            # Where scoring is sure to follow, a bad model or device is refused before any write.
+            if not (record or job.lenders) and (score := job.find(Score)):
+                machine.load_models(score)
+        made = {
+            "settings": job.recipe.settings,
+            "started": job.started,
+            "runs_locally": runner.local,
+        }
+        stack.enter_context(opened.claimed(made | dict(job.record) | selection.record))
         if busy or forgetting:
             manifest.begin(job, ledger)
         ledger.save()
@@ -96,9 +85,7 @@ def launch(
             del ledger, selection, files  # The job reads its own, and a dump's are large.
             written = display.follow(output, runner, phases, wait=not options.no_wait)
             return display.summary(output, written) if written else 0
-        log.info("Nothing new to do.")
-        if runner.needs_a_job:
-            runner.run([], wait=False)
+        runner.run_nothing()
         return display.summary(output, WriteManifest(job).finish(ledger))
 
 
@@ -111,8 +98,3 @@ def enter(job: Job, ledger: Ledger, files: list[InputFile]) -> None:
     benchmarks = job.recipe.settings.get("decontaminate")
     for entry in ledger.having(*LIVE) if listed else ():
         ledger.update(entry, benchmarks=storage.digest(benchmarks) if benchmarks else "")
-
-
-def _state(output: Output) -> list[int]:
-    """Changes when a run settles its files, and when it ends."""
-    return [hash(output.read(name)) for name in (LEDGER, MANIFEST)]

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 import filelock
@@ -12,7 +12,8 @@ import filelock
 from edusieve.models.errors import EdusieveError
 from edusieve.models.urls import filesystem, is_local
 from edusieve.transforms.inputs.storage import CLAIM, SCRATCH, Folder, canonical, explained
-from edusieve.transforms.state.output import Output, Record
+from edusieve.transforms.state.ledger import LEDGER
+from edusieve.transforms.state.output import MANIFEST, Output, Record
 
 _NOBODYS = ("", "_state", "lost+found")
 
@@ -36,13 +37,39 @@ def claim(folder: Folder, *markers: str) -> bool:
     return False
 
 
-def open_output(url: str, command: str) -> tuple[Output, Record | None]:
-    """The output for a new run of `command`, and what its last run recorded."""
-    output = Output(canonical(url), uuid.uuid4().hex[:12])
-    record = output.record() if claim(output, CLAIM) else None
-    if record and (maker := record["command"]) != command:
-        raise EdusieveError(f"{output.url} is an output of `{maker}`. Use a new --output.")
-    return output, record
+class Opened:
+    """An output as a launcher finds it. The launcher checks all that it can, and then claims it."""
+
+    def __init__(self, url: str, command: str) -> None:
+        self.output = Output(canonical(url), uuid.uuid4().hex[:12])
+        self.record = self.output.record() if claim(self.output, CLAIM) else None  # its last run's
+        if self.record and (maker := self.record["command"]) != command:
+            raise EdusieveError(f"{self.output.url} is an output of `{maker}`. Use a new --output.")
+        self._command = command
+        self._found = self._state()
+
+    def refuse_strangers(self, names: Collection[str]) -> None:
+        if names:
+            raise EdusieveError(
+                f"edusieve did not write {self.output / min(names)}, and readers would take it for "
+                "a shard. Move it away, or use a new --output."
+            )
+
+    @contextmanager
+    def claimed(self, record: Record) -> Iterator[None]:
+        """Meanwhile the output is this run's, unless another has changed it since it was opened."""
+        with locked(self.output):
+            if self.output.record() != self.record or self._state() != self._found:
+                raise EdusieveError(
+                    f"Another run has just written to {self.output.url}. "
+                    "Wait for it, then run this again."
+                )
+            self.output.claim({"command": self._command, **record})
+            yield
+
+    def _state(self) -> list[int]:
+        """Changes when a run settles its files, and when it ends."""
+        return [hash(self.output.read(name)) for name in (LEDGER, MANIFEST)]
 
 
 def reaching(url: str, option: str = "--output") -> AbstractContextManager[None]:
