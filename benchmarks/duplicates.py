@@ -27,13 +27,11 @@ from datatrove.utils.text import simplify_text
 
 from edusieve.models.classifiers.source import PUBLISHED
 from edusieve.transforms.duplicates.arrays import pack
-from edusieve.transforms.duplicates.matching import pages
-from edusieve.transforms.duplicates.matching.plan import Source, make_plan
-from edusieve.transforms.duplicates.matching.steps import steps
+from edusieve.transforms.duplicates.matching import save, steps
+from edusieve.transforms.duplicates.plan import Source, make_plan
 from edusieve.transforms.duplicates.saved import MATCHES, SIGNATURES, SavedDuplicates
 from edusieve.transforms.duplicates.settings import MODES, Dedup
-from edusieve.transforms.duplicates.signing.minhash import FEWEST_WORDS
-from edusieve.transforms.duplicates.signing.signatures import sign
+from edusieve.transforms.duplicates.signatures import FEWEST_WORDS, sign
 from edusieve.transforms.inputs.storage import Folder
 
 CHUNK = 25_000
@@ -66,7 +64,7 @@ def match(dedup: Dedup, saved: SavedDuplicates, sources: list[Source]) -> tuple[
     """The CPU seconds, and this process's peak memory in MB."""
     started = time.process_time()
     plan = make_plan(dedup, saved, sources, "scratch")
-    for step in [*steps(dedup), pages.save]:
+    for step in [*steps(dedup), save]:
         for part in range(len(plan.parts)):
             step(plan, part)
     peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]

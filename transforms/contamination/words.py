@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edusieve.transforms.duplicates.arrays import constants, runs
-from edusieve.transforms.duplicates.signing.words import hash_words
+from edusieve.transforms.duplicates.words import hash_words
 
 CHARACTERS_AT_ONCE = 200_000  # Their arrays stay in the processor's cache.
 ANCHOR_WORDS = 3

@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -47,8 +48,16 @@ def lowest(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     return found[groups]
 
 
-def positions(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+def is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Like `np.isin`, which would sort `ordered` again on every call."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered.take(ordered.searchsorted(values), mode="clip") == values
+
+
+def positions(wanted: ArrayLike, among: ArrayLike) -> np.ndarray:
     """Where each wanted value stands, or -1."""
+    wanted, among = np.asarray(wanted), np.asarray(among)
     if not len(among):
         return np.full(len(wanted), -1)
     order = np.argsort(among)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 
 from edusieve.models.errors import EdusieveError
-from edusieve.transforms.duplicates import sources
 from edusieve.transforms.engine.job import Job, Manifest
 from edusieve.transforms.engine.phase import Phase
 from edusieve.transforms.engine.records import remove_unfinished_samples, remove_unused_texts
@@ -12,6 +11,7 @@ from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.finding.common_crawl import origin
 from edusieve.transforms.outputs import manifest
 from edusieve.transforms.outputs.totals import totals
+from edusieve.transforms.phases.find_duplicates import tidy_duplicates
 from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.deduplicate import Deduplicate
 from edusieve.transforms.state import upstream
@@ -70,7 +70,7 @@ class WriteManifest(Phase):
             for entry in replaced:
                 del ledger.entries[entry.id]
         if stage := self.job.find(Deduplicate):
-            sources.tidy(ledger, stage.saved)
+            tidy_duplicates(ledger, stage.saved)
         ledger.save()
         remove_unused_texts(self.job, ledger)
         if self.job.recipe.settings.get("recall"):

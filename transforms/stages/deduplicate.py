@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from edusieve.transforms.duplicates.saved import SavedDuplicates
 from edusieve.transforms.duplicates.settings import Dedup
-from edusieve.transforms.duplicates.signing.signatures import sign
+from edusieve.transforms.duplicates.signatures import sign
 from edusieve.transforms.engine.batch import Batch, Pages
 from edusieve.transforms.engine.stage import Chunk, Stage, StoringStage
 from edusieve.transforms.state.entries import Entry

@@ -7,12 +7,12 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
-from edusieve.transforms.duplicates.matching import findings, pages
-from edusieve.transforms.duplicates.matching.plan import Source, make_plan
-from edusieve.transforms.duplicates.matching.steps import by_file, steps
+from edusieve.transforms.duplicates import findings
+from edusieve.transforms.duplicates.matching import by_file, save, steps
+from edusieve.transforms.duplicates.plan import Source, make_plan
 from edusieve.transforms.duplicates.saved import SavedDuplicates
 from edusieve.transforms.duplicates.settings import Dedup
-from edusieve.transforms.duplicates.signing.signatures import sign
+from edusieve.transforms.duplicates.signatures import sign
 from edusieve.transforms.inputs.storage import Folder, digest
 
 
@@ -72,7 +72,7 @@ class Corpus:
         scratch = f"scratch/{next(self._runs)}"
         plan = make_plan(self.dedup, self.saved, self.sources(gone), scratch, part_pages)
         parts = list(range(len(plan.parts)))
-        for step in [*steps(self.dedup), pages.save]:
+        for step in [*steps(self.dedup), save]:
             results = [step(plan, part) for part in (parts[::-1] + parts if twice else parts)]
         self.verdicts = by_file(results)
         self.groups = findings.top(g for part in parts for g in findings.largest(plan, part))

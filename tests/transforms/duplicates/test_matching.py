@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edusieve.transforms.duplicates import saved
-from edusieve.transforms.duplicates.matching.plan import Source, make_plan
+from edusieve.transforms.duplicates.plan import Source, make_plan
 from tests.transforms.duplicates.corpus import Corpus, edited, jaccard, page, words
 
 A, B, C = page("a"), page("b"), page("c")

@@ -9,12 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edusieve.models.errors import EdusieveError
-from edusieve.transforms.duplicates import saved
+from edusieve.transforms.duplicates import saved, signatures
 from edusieve.transforms.duplicates.arrays import unpack
 from edusieve.transforms.duplicates.settings import Dedup
-from edusieve.transforms.duplicates.signing import minhash
-from edusieve.transforms.duplicates.signing.signatures import sign
-from edusieve.transforms.duplicates.signing.words import hash_words
+from edusieve.transforms.duplicates.signatures import sign
+from edusieve.transforms.duplicates.words import hash_words
 from tests.transforms.duplicates.corpus import Corpus, edited, jaccard, page
 
 
@@ -69,12 +68,12 @@ def test_sketches_estimate_the_similarity(length):
         text = page(seed, length)
         copy = edited(text, rng.sample(range(length), length // 40))
         ours, theirs = unpack(signed([text, copy])["sketch"])
-        errors.append(minhash.similarity(ours, theirs) - jaccard(text, copy))
+        errors.append(signatures.similarity(ours, theirs) - jaccard(text, copy))
     assert abs(np.mean(errors)) < 0.015 and np.std(errors) < 0.035
 
 
 def test_pages_outside_the_limits_get_no_minhash(monkeypatch):
-    monkeypatch.setattr(minhash, "MOST_CHARACTERS", 1000)
+    monkeypatch.setattr(signatures, "MOST_CHARACTERS", 1000)
     texts = [page(1, 49), page(1, 50), page(1, 49) + " 12 34 56", page(1, 200), "...", ""]
     has_sketch = unpack(signed(texts)["sketch"]).any(axis=1)
     assert has_sketch.tolist() == [False, True, False, False, False, False]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines import curate
-from edusieve.transforms.duplicates.matching.exchange import Exchange
+from edusieve.transforms.duplicates.exchange import Exchange
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.inputs.listing import list_inputs, unchanged
 from edusieve.transforms.inputs.storage import Folder

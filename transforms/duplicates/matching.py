@@ -1,5 +1,10 @@
-"""The first and the last step of matching: a part's pages come in, and their verdicts go out."""
+"""From all signatures to a verdict on each page, in parts that meet through files.
 
+A part sends each text of its files to that text's home, which answers with the text's fate.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.models.errors import EdusieveError
+from edusieve.transforms.duplicates import exact, findings, near
 from edusieve.transforms.duplicates.arrays import constants, pack, positions, unpack
-from edusieve.transforms.duplicates.matching import exact, findings
-from edusieve.transforms.duplicates.matching.plan import FIXED, OPEN, SURVIVED, Plan, Span
+from edusieve.transforms.duplicates.plan import FIXED, OPEN, SURVIVED, Plan, Span
+from edusieve.transforms.duplicates.settings import Dedup
 from edusieve.transforms.inputs.storage import Folder
 
-_MINHASH = ["bands", "sketch", "family"]
+Step = Callable[[Plan, int], object]
 
 
 class Saved(NamedTuple):
@@ -20,41 +26,52 @@ class Saved(NamedTuple):
     examples: list[findings.Match]
 
 
+def steps(dedup: Dedup) -> list[Step]:
+    """All that come before `save`. A step runs on every part before the next starts on any."""
+    return [load, *(near.STEPS if dedup.near else []), decide]
+
+
 def load(plan: Plan, part: int) -> None:
-    """Reads the many small files once. Later steps read one file a part."""
+    """Reads the many small files once. It sends each text once, so that none is a hot spot."""
     pages = pa.concat_tables(_ranked(plan, span) for span in plan.parts[part]).combine_chunks()
+    plan.exchange.keep("pages", part, pages.select(["page", "row", "id", "dump", "text"]))
+    pages = pages.drop_columns(["row", "dump"]).filter(exact.is_first(pages))
+    plan.exchange.send("texts", part, pages, pages["page"])
+
+
+def decide(plan: Plan, part: int) -> None:
+    """At their home, finds which of the pages that were sent are dropped, and tells their parts."""
     if plan.dedup.near:
-        plan.exchange.keep("minhash", part, pages.select(_MINHASH))
-        pages = pages.drop_columns(_MINHASH)
-    plan.exchange.keep("pages", part, pages)
-    exact.offer(plan, part, pages, exact.as_survivors(pages), "texts")
+        fates = exact.settle(plan.exchange.kept("arrived", part), near.dropped(plan, part))
+    else:
+        fates = exact.settle(plan.exchange.receive("texts", part))
+    fates = fates.filter(exact.is_dropped(fates))
+    plan.exchange.send("fates", part, fates, plan.part_of(fates["page"]))
 
 
 def save(plan: Plan, part: int) -> Saved:
     """Saves the verdicts and the matches of each span of a present file."""
     pages = plan.exchange.kept("pages", part)
-    fates = exact.final_fates(plan, part, pages)
-    numbers = plan.number_of(pages["page"].to_numpy())
+    fates = exact.settle(pages, plan.exchange.receive("fates", part))
     verdicts = pa.table(
         {
             "row": pages["row"],
-            "dropped": fates["survivor"].to_numpy() != pages["page"].to_numpy(),
+            "dropped": exact.is_dropped(fates),
             "text": exact.short_hashes(pages),
             "survivor_text": fates["survivor_text"],
         }
     )
-    matches = _matches(plan, pages, fates)
-    spans, tables = [], [_as_saved(matches[:0], "")]
+    numbers = plan.number_of(pages["page"])
+    spans = []
+    tables = [_matches(plan, pages[:0], fates[:0])]
     for span in plan.parts[part]:
-        source = span.source
-        if source.present:
+        if span.source.present:
             low, high = np.searchsorted(numbers, [span.number, span.number + len(span.rows)])
-            own = verdicts[low:high]
-            table = _as_saved(matches[low:high].filter(own["dropped"]), source.url)
-            digest = plan.saved.save_verdicts(source.key, own, table)
-            spans.append((source.key, span.rows.start, digest))
+            table = _matches(plan, pages[low:high], fates[low:high])
+            digest = plan.saved.save_verdicts(span.source.key, verdicts[low:high], table)
+            spans.append((span.source.key, span.rows.start, digest))
         else:
-            table = plan.saved.matches(source.key, plan.earlier_digest(span)) or tables[0]
+            table = plan.saved.matches(span.source.key, plan.earlier_digest(span)) or tables[0]
         tables.append(table)
     matches = pa.concat_tables(tables)
     findings.send_sizes(plan, part, matches)
@@ -62,18 +79,28 @@ def save(plan: Plan, part: int) -> Saved:
     return Saved(spans, findings.examples(plan, matches))
 
 
+def by_file(parts: Iterable[Saved]) -> dict[str, str]:
+    """The verdicts of each present file that has rows, by its key."""
+    digests = defaultdict(list)
+    for key, _, digest in sorted({span for part in parts for span in part.spans}):
+        digests[key].append(digest)
+    return {key: " ".join(spans) for key, spans in digests.items()}
+
+
 def _matches(plan: Plan, pages: pa.Table, fates: pa.Table) -> pa.Table:
-    spans, survivors = plan.spans, plan.number_of(fates["survivor"].to_numpy())
-    homes = np.searchsorted([span.number for span in spans], survivors, side="right") - 1
-    row_zero = np.array([span.number - span.rows.start for span in spans])
-    urls = pa.array([span.source.url for span in spans])
+    """A row for each of the pages that is dropped."""
+    dropped = exact.is_dropped(fates)
+    pages, fates = pages.filter(dropped), fates.filter(dropped)
+    files, rows = plan.locate(pages["page"])
+    matched_files, matched_rows = plan.locate(fates["survivor"])
     return pa.table(
         {
-            "row": pages["row"],
+            "file": files,
+            "row": rows,
             "id": pages["id"],
             "dump": pages["dump"],
-            "matched_file": pa.DictionaryArray.from_arrays(homes, urls),
-            "matched_row": survivors - row_zero[homes],
+            "matched_file": matched_files,
+            "matched_row": matched_rows,
             "matched_id": fates["survivor_id"],
             "exact": fates["survivor_text"].to_numpy() == exact.short_hashes(pages),
             "similarity": fates["similarity"],
@@ -81,35 +108,30 @@ def _matches(plan: Plan, pages: pa.Table, fates: pa.Table) -> pa.Table:
     )
 
 
-def _as_saved(matches: pa.Table, url: str) -> pa.Table:
-    index = matches.schema.get_field_index("matched_file")
-    matches = matches.set_column(index, "matched_file", matches[index].cast(pa.string()))
-    return matches.add_column(0, "file", pa.repeat(url, len(matches)))
-
-
 def _ranked(plan: Plan, span: Span) -> pa.Table:
     """A span's signatures, with each `page` and the text that it was last dropped for."""
     table = _signatures(plan, span)
     if plan.dedup.within == "dump":
         table = _apart_by_dump(table)
-    survived, survivor_texts = _earlier(plan, span, exact.short_hashes(table))
+    texts = exact.short_hashes(table)
+    survived, survivor_texts = _earlier(plan, span, texts)
     ranks = np.where(survived, SURVIVED if span.source.present else FIXED, OPEN)
     numbers = table["row"].to_numpy() - span.rows.start + span.number
-    table = table.append_column("page", pa.array(ranks + numbers))
+    table = table.append_column("page", pa.array(plan.pages(ranks, numbers, texts)))
     table = table.append_column("earlier_text", pa.array(survivor_texts))
     # A page that was dropped from a file that is gone can never take a survivor's place.
     return table if span.source.present else table.filter(survived)
 
 
 def _signatures(plan: Plan, span: Span) -> pa.Table:
-    source, size = span.source, plan.saved.chunk_size
+    size = plan.saved.chunk_size
     chunks = []
     for start in span.rows[::size]:
-        chunk = plan.saved.signatures(source.key, start, min(start + size, span.rows.stop))
+        chunk = plan.saved.signatures(span.source.key, start, min(start + size, span.rows.stop))
         if chunk is None:
-            plan.saved.forget_signatures(source.key, start)  # So that the next run signs it.
+            plan.saved.forget_signatures(span.source.key, start)  # So that the next run signs it.
             raise EdusieveError(
-                f"The signatures of {source.url} are missing or damaged. "
+                f"The signatures of {span.source.url} are missing or damaged. "
                 "Put it in --input and run the command again, or pass --forget."
             )
         chunks.append(chunk)
@@ -129,7 +151,8 @@ def _apart_by_dump(table: pa.Table) -> pa.Table:
 
 def _earlier(plan: Plan, span: Span, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether each text survived in this file, and the text that stood for it."""
-    survived, survivor_texts = np.zeros(len(texts), bool), texts.copy()
+    survived = np.zeros(len(texts), bool)
+    survivor_texts = texts.copy()
     digests, lender = span.source.earlier.split(), span.source.lender
     saved = replace(plan.saved, folder=Folder(lender)) if lender else plan.saved
     own = span.rows.start // plan.saved.span_rows

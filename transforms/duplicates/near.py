@@ -9,10 +9,10 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
+from edusieve.transforms.duplicates import exact
 from edusieve.transforms.duplicates.arrays import distinct, lowest, positions, unpack
-from edusieve.transforms.duplicates.matching import exact
-from edusieve.transforms.duplicates.matching.plan import OPEN, Plan
-from edusieve.transforms.duplicates.signing.minhash import similarity
+from edusieve.transforms.duplicates.plan import Plan
+from edusieve.transforms.duplicates.signatures import similarity
 
 ALIKE = 0.8
 _PAIRS_AT_ONCE = 20_000
@@ -21,17 +21,15 @@ _LATEST_SURVIVORS = 64
 
 
 def send_bands(plan: Plan, part: int) -> None:
-    pages, minhash = plan.exchange.kept("pages", part), plan.exchange.kept("minhash", part)
-    ranks = pages["page"].to_numpy()
-    copies = plan.exchange.receive("texts-matched", part)["page"].to_numpy()
-    wanted = exact.firsts(pages) == np.arange(len(pages))
-    wanted &= positions(ranks, copies) < 0
-    wanted &= unpack(minhash["sketch"]).any(axis=1)
+    """Of the pages that have come to their home, only the first with each text takes part."""
+    pages = plan.exchange.receive("texts", part)
+    plan.exchange.keep("arrived", part, pages.select(["page", "id", "text"]))
+    pages = pages.filter(exact.is_first(pages) & unpack(pages["sketch"]).any(axis=1))
+    plan.exchange.keep("sketches", part, pages.drop_columns("bands"))
     # As one more band, this leads a dropped page back to its survivor, whatever came since.
-    earlier = pages["earlier_text"].to_numpy()
-    bands = np.column_stack([unpack(minhash["bands"])[wanted], earlier[wanted]])
-    table = pa.table({"band": bands.ravel(), "page": np.repeat(ranks[wanted], bands.shape[1])})
-    plan.exchange.send("bands", part, table, bands.ravel())
+    bands = np.column_stack([unpack(pages["bands"]), pages["earlier_text"]])
+    table = pa.table({"band": bands.ravel(), "page": np.repeat(pages["page"], bands.shape[1])})
+    plan.exchange.send("bands", part, table, table["band"])
 
 
 def pair(plan: Plan, part: int) -> None:
@@ -39,48 +37,46 @@ def pair(plan: Plan, part: int) -> None:
     table = plan.exchange.receive("bands", part)
     bands, pages = table["band"].to_numpy(), table["page"].to_numpy()
     candidates = lowest(np.unique(bands, return_inverse=True)[1], pages)
-    wanted = (pages != candidates) & (pages >= OPEN)
+    wanted = (pages != candidates) & plan.is_open(pages)
     pages, candidates = pages[wanted], candidates[wanted]
-    askers = plan.part_of(pages)
-    plan.exchange.send("pairs", part, pa.table({"page": pages, "candidate": candidates}), askers)
-    requests = distinct(pa.table({"page": candidates, "asker": askers}))
-    plan.exchange.send("requests", part, requests, plan.part_of(requests["page"].to_numpy()))
+    plan.exchange.send("pairs", part, pa.table({"page": pages, "candidate": candidates}), pages)
+    requests = distinct(pa.table({"page": candidates, "asker": pages % len(plan.parts)}))
+    plan.exchange.send("requests", part, requests, requests["page"])
 
 
 def answer(plan: Plan, part: int) -> None:
     """Sends each candidate's sketch to the parts that asked for it."""
-    pages = _sketched(plan, part)
-    ranks = pages["page"].to_numpy()
+    pages = plan.exchange.kept("sketches", part)
     pairs = distinct(plan.exchange.receive("pairs", part))
     requests = distinct(plan.exchange.receive("requests", part))
     plan.exchange.keep("own-pairs", part, pairs)
     plan.exchange.keep("asked", part, requests.select(["page"]))
+    answers = pages.take(positions(requests["page"], pages["page"]))
     # A page that has no candidate itself is sure to survive.
-    pages = pages.append_column("sure", pa.array(positions(ranks, pairs["page"].to_numpy()) < 0))
-    answers = pages.take(positions(requests["page"].to_numpy(), ranks))
-    plan.exchange.send("candidates", part, answers, requests["asker"].to_numpy())
+    answers = answers.append_column("sure", pa.array(positions(answers["page"], pairs["page"]) < 0))
+    plan.exchange.send("candidates", part, answers, requests["asker"])
 
 
 def verify(plan: Plan, part: int) -> None:
     """Drops the pages that are like a sure survivor. The rest go on to meet their family."""
-    pages, candidates = _sketched(plan, part), plan.exchange.receive("candidates", part)
-    ranks, pairs = pages["page"].to_numpy(), plan.exchange.kept("own-pairs", part)
-    ours = positions(pairs["page"].to_numpy(), ranks)
-    theirs = positions(pairs["candidate"].to_numpy(), candidates["page"].to_numpy())
-    asked = plan.exchange.kept("asked", part)["page"].to_numpy()
-    unsure = np.intersect1d(ours, positions(asked, ranks))
+    pages = plan.exchange.kept("sketches", part)
+    candidates = plan.exchange.receive("candidates", part)
+    pairs = plan.exchange.kept("own-pairs", part)
+    ours = positions(pairs["page"], pages["page"])
+    theirs = positions(pairs["candidate"], candidates["page"])
+    asked = positions(plan.exchange.kept("asked", part)["page"], pages["page"])
+    unsure = np.intersect1d(ours, asked)
     ours, theirs, scores = _best_alike(pages, candidates, ours, theirs)
 
     sure = candidates["sure"].to_numpy()[theirs]
-    fates = _fates(pages.take(ours[sure]), candidates.take(theirs[sure]), scores[sure])
+    fates = exact.fates_of(pages.take(ours[sure]), candidates.take(theirs[sure]), scores[sure])
     plan.exchange.keep("verified", part, fates)
 
     # Others may be dropped for a page that proved to be like none of its own candidates.
     heads = pages.take(np.setdiff1d(unsure, ours))
-    members = [_joining(heads, heads)]
-    members.append(_joining(pages.take(ours[~sure]), candidates.take(theirs[~sure])))
-    table = pa.concat_tables(members)
-    plan.exchange.send("families", part, table, table["family"].to_numpy())
+    followers = _joining(pages.take(ours[~sure]), candidates.take(theirs[~sure]))
+    members = pa.concat_tables([_joining(heads, heads), followers])
+    plan.exchange.send("families", part, members, members["family"])
 
 
 def choose(plan: Plan, part: int) -> None:
@@ -88,7 +84,7 @@ def choose(plan: Plan, part: int) -> None:
     members = plan.exchange.receive("families", part)
     members = members.sort_by([("family", "ascending"), ("page", "ascending")])
     families, sketches = members["family"].to_numpy(), unpack(members["sketch"])
-    parents = positions(members["parent"].to_numpy(), members["page"].to_numpy())
+    parents = positions(members["parent"], members["page"])
     survivor_of = np.arange(len(members))
     for family, indices in groupby(range(len(members)), key=families.__getitem__):
         survivors: list[int] = []
@@ -106,15 +102,17 @@ def choose(plan: Plan, part: int) -> None:
     ours = np.flatnonzero(survivor_of != np.arange(len(members)))
     theirs = survivor_of[ours]
     scores = _compare(members, members, ours, theirs)
-    fates = _fates(members.take(ours), members.take(theirs), scores)
-    plan.exchange.send("chosen", part, fates, plan.part_of(fates["page"].to_numpy()))
+    fates = exact.fates_of(members.take(ours), members.take(theirs), scores)
+    plan.exchange.send("chosen", part, fates, fates["page"])
 
 
-def _sketched(plan: Plan, part: int) -> pa.Table:
-    pages = plan.exchange.kept("pages", part).select(["page", "id", "text", "earlier_text"])
-    minhash = plan.exchange.kept("minhash", part)
-    pages = pages.append_column("family", pa.array(unpack(minhash["family"])[:, 0]))
-    return pages.append_column("sketch", minhash["sketch"])
+STEPS = [send_bands, pair, answer, verify, choose]
+
+
+def dropped(plan: Plan, part: int) -> pa.Table:
+    """After all the steps, the fates of the near copies whose home is this part."""
+    verified = plan.exchange.kept("verified", part)
+    return pa.concat_tables([verified, plan.exchange.receive("chosen", part)])
 
 
 def _compare(left: pa.Table, right: pa.Table, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -143,10 +141,5 @@ def _best_alike(
 def _joining(pages: pa.Table, parents: pa.Table) -> pa.Table:
     """A page joins the family of the candidate that it is like."""
     members = pages.select(["page", "id", "text", "sketch"])
-    members = members.append_column("family", parents["family"])
+    members = members.append_column("family", pa.array(unpack(parents["family"])[:, 0]))
     return members.append_column("parent", parents["page"])
-
-
-def _fates(dropped: pa.Table, survivors: pa.Table, scores: np.ndarray) -> pa.Table:
-    fates = exact.as_survivors(survivors).set_column(0, "page", dropped["page"])
-    return fates.set_column(4, "similarity", pa.array(scores.astype(np.float32)))

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from edusieve.models.urls import filesystem
 from edusieve.transforms.inputs.storage import Folder
@@ -20,9 +21,9 @@ class Exchange:
     prefix: str
     parts: int
 
-    def send(self, topic: str, sender: int, table: pa.Table, to: np.ndarray) -> None:
+    def send(self, topic: str, sender: int, table: pa.Table, to: ArrayLike) -> None:
         """`to` is taken modulo the number of parts, so it may be a hash."""
-        receivers = (to % self.parts).astype(np.uint16)
+        receivers = (np.asarray(to) % self.parts).astype(np.uint16)
         table = table.take(np.argsort(receivers, kind="stable"))
         counts = np.bincount(receivers, minlength=self.parts)
         with self._create(topic, sender) as file:

@@ -1,5 +1,9 @@
-"""Bands, which bring alike pages together, and sketches, which tell how alike two pages are."""
+"""All that is remembered of a page in order to find its copies. Any change needs a new format.
 
+Its MinHash has bands, which bring alike pages together, and a sketch, by which two are compared.
+"""
+
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +11,10 @@ import pyarrow as pa
 
 from edusieve.models.parallel import batched
 from edusieve.transforms.duplicates.arrays import constants, mix, pack, runs
-from edusieve.transforms.duplicates.signing.words import NUMBER, hash_words
+from edusieve.transforms.duplicates.settings import Dedup
+from edusieve.transforms.duplicates.words import NUMBER, hash_words
+from edusieve.transforms.inputs import schemas
+from edusieve.transforms.inputs.formats.base import dump_column
 
 # FineWeb's settings.
 SHINGLE_WORDS = 5
@@ -25,7 +32,24 @@ _PERMUTATIONS = constants("permutations", BANDS * BAND_HASHES).astype(np.uint32)
 _BAND_WEIGHTS = constants("place in a band", BANDS * BAND_HASHES).reshape(BANDS, BAND_HASHES)
 
 
-def minhash(texts: Sequence[str]) -> dict[str, pa.Array]:
+def sign(
+    dedup: Dedup, first_row: int, pages: pa.Table, texts: Sequence[str | None], wanted: np.ndarray
+) -> pa.Table:
+    """A row for each page that the mask `wanted` chooses. `pages` may give `id` and `dump`."""
+    chosen = np.flatnonzero(wanted)
+    signed = [texts[index] or "" for index in chosen.tolist()]
+    hashes = [hashlib.sha256(text.encode()).digest()[:16] for text in signed]
+    ids = schemas.as_text(pages["id"]) if "id" in pages.column_names else None
+    columns = {
+        "row": pa.array(first_row + chosen, pa.int64()),
+        "id": pa.nulls(len(chosen), pa.string()) if ids is None else ids.take(chosen),
+        "dump": dump_column(pages).cast(pa.string()).take(chosen),
+        "text": pa.array(hashes, pa.binary(16)),
+    }
+    return pa.table(columns | (_minhash(signed) if dedup.near else {}))
+
+
+def _minhash(texts: Sequence[str]) -> dict[str, pa.Array]:
     """Columns that are all zeros for a page that matches only exactly.
 
     `family` is a page's lowest shingle, which most pages that are like it share.

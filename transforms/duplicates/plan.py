@@ -1,18 +1,27 @@
-"""Number all pages by file and row, and divide them into parts that each fit in memory."""
+"""Number all pages by file and row, and divide them into parts that each fit in memory.
+
+Matching knows a page by one integer, `page`, which says three things:
+
+- Of two copies, the one with the lower `page` survives: by its rank, and then by file and row.
+- `number_of` gives its place among all pages, and so the part that has its file.
+- Modulo the number of parts it is the page's home: the part where all pages with its text meet.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
-from edusieve.transforms.duplicates.matching.exchange import Exchange
+from edusieve.transforms.duplicates.exchange import Exchange
 from edusieve.transforms.duplicates.saved import SavedDuplicates
 from edusieve.transforms.duplicates.settings import Dedup
 
-# A page goes by its number plus one of these, so that of two copies the lower one survives.
+# The ranks of a page.
 FIXED = 0  # a survivor in a file that is gone, whose shards cannot be written again
-SURVIVED = 1 << 60  # any other survivor of an earlier run
-OPEN = 2 << 60
+SURVIVED = 1 << 46  # any other survivor of an earlier run
+OPEN = 2 << 46
 
 PART_PAGES = 250_000
 # Each part reads from every other, so past this many it is the parts that grow.
@@ -60,13 +69,32 @@ class Plan:
         """Of the verdicts that a span of an absent file keeps."""
         return span.source.earlier.split()[span.rows.start // self.saved.span_rows]
 
-    def part_of(self, pages: np.ndarray) -> np.ndarray:
+    def pages(self, ranks: np.ndarray, numbers: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+        homes = (hashes % len(self.parts)).astype(np.int64)
+        return (ranks + numbers) * len(self.parts) + homes
+
+    def is_open(self, pages: np.ndarray) -> np.ndarray:
+        return pages >= OPEN * len(self.parts)
+
+    def number_of(self, pages: pa.ChunkedArray) -> np.ndarray:
+        return pages.to_numpy() // len(self.parts) % SURVIVED
+
+    def part_of(self, pages: pa.ChunkedArray) -> np.ndarray:
         firsts = [spans[0].number for spans in self.parts]
         return np.searchsorted(firsts, self.number_of(pages), side="right") - 1
 
-    @staticmethod
-    def number_of(pages: np.ndarray) -> np.ndarray:
-        return pages & (SURVIVED - 1)
+    def locate(self, pages: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+        """The URL of each page's file, and its row there."""
+        firsts, row_zero, urls = self._span_columns
+        numbers = self.number_of(pages)
+        spans = np.searchsorted(firsts, numbers, side="right") - 1
+        return urls.take(spans), numbers - row_zero[spans]
+
+    @cached_property
+    def _span_columns(self) -> tuple[np.ndarray, np.ndarray, pa.Array]:
+        firsts = np.array([span.number for span in self.spans])
+        row_zero = firsts - [span.rows.start for span in self.spans]
+        return firsts, row_zero, pa.array([span.source.url for span in self.spans])
 
 
 def make_plan(
@@ -77,7 +105,8 @@ def make_plan(
     part_pages: int = PART_PAGES,
 ) -> Plan:
     """`scratch` is a folder in the output that is this run's alone."""
-    spans, number = [], 0
+    spans = []
+    number = 0
     for source in sorted(sources, key=lambda source: (source.url, source.key)):
         for start in range(0, source.rows, saved.span_rows):
             stop = min(start + saved.span_rows, source.rows)

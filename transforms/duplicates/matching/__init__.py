@@ -1,1 +1,0 @@
-"""From all signatures to a verdict on each page, in parts that meet through files."""
