@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -18,6 +19,9 @@ from edusieve.transforms.inputs.finding.walking import fixed_part
 
 _SETTING = re.compile(r",\s*(name|question|choices|answer)=")
 _FIRST_ROWS = 1000  # from which the columns are told
+# By their items' digest. The launcher indexes a benchmark to check it, and may then search by it.
+_indexes: dict[str, Index] = {}
+_indexing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,8 @@ class Benchmark:
         """From `PATH[,name=NAME][,question=COLUMN][,choices=COLUMN+COLUMN][,answer=COLUMN]`."""
         path, *rest = _SETTING.split(given)
         settings = dict(zip(rest[::2], rest[1::2], strict=True))
-        files, url = listing.list_inputs([path], labels=True), listing.absolute(path)
+        files = listing.list_inputs([path], labels=True)
+        url = listing.absolute(path)
         name = settings.pop("name", "") or _name(url)
         named = {key: tuple(filter(None, names.split("+"))) for key, names in settings.items()}
         first = list(islice(_rows(files), _FIRST_ROWS))
@@ -48,19 +53,20 @@ class Benchmark:
                 f"--decontaminate {path}: {error} after the path. "
                 f"Its columns are: {', '.join(first[0])[:1000]}."
             ) from None
-        index, digest = _indexed(map(columns.item, _rows(files, columns.question)))
-        if not index.counts.indexed:
+        digest = _index(map(columns.item, _rows(files, columns.question)))
+        counts = _indexes[digest].counts
+        if not counts.indexed:
             raise EdusieveError(
-                f"No item of {path} can be matched safely, with {columns}. {index.counts}. "
+                f"No item of {path} can be matched safely, with {columns}. {counts}. "
                 "Name other columns after the path, as in ,question=COLUMN,answer=COLUMN."
             )
-        return cls(name, url, columns, digest, index.counts)
+        return cls(name, url, columns, digest, counts)
 
     def index(self) -> Index:
-        index, digest = _indexed(self.items())
-        if digest != self.digest:
-            raise EdusieveError(f"{self.url} changed after launch. Start the run again.")
-        return index
+        with _indexing:
+            if self.digest not in _indexes and _index(self.items()) != self.digest:
+                raise EdusieveError(f"{self.url} changed after launch. Start the run again.")
+        return _indexes[self.digest]
 
     def items(self) -> Iterator[Item]:
         """One for each row, through the files in the order of their names."""
@@ -73,14 +79,18 @@ class Benchmark:
         return map(self.columns.item, _rows(files, self.columns.question))
 
 
-def _indexed(items: Iterator[Item]) -> tuple[Index, str]:
+def _index(items: Iterator[Item]) -> str:
+    """Adds their index to `_indexes`, and gives their digest."""
     digest = hashlib.sha256()
 
     def hashed(item: Item) -> Item:
         digest.update(json.dumps(item).encode())
         return item
 
-    return Index(map(hashed, items)), digest.hexdigest()[:20]
+    index = Index(map(hashed, items))
+    key = digest.hexdigest()[:20]
+    _indexes[key] = index
+    return key
 
 
 def _name(url: str) -> str:

@@ -89,7 +89,9 @@ class Columns:
         return ", ".join(f"{role}={'+'.join(names)}" for role, names in roles.items() if names)
 
     def item(self, row: Row) -> Item:
-        choices, answers, keys = _texts(row, self.choices), [], dict(self.keys)
+        choices = _texts(row, self.choices)
+        keys = dict(self.keys)
+        answers = []
         for name in self.answer:
             values = row.get(name, [])
             if name not in keys:

@@ -17,9 +17,11 @@ from edusieve.transforms.contamination.words import (
     phrases,
     plain,
 )
+from edusieve.transforms.duplicates.arrays import is_among
 
 # A phrase of five words, or a whole question or choice, is common if a benchmark has it so often.
-_COMMON, _PHRASE_WORDS = 8, 5
+_COMMON = 8
+_PHRASE_WORDS = 5
 _ANCHORS = 12  # for each item
 _MOST_ITEMS = 50  # An anchor that leads to more is dropped.
 _ANSWER_CHARACTERS = 400  # Only so much of the start of an answer is looked for.
@@ -70,8 +72,8 @@ class _Block:
         return _sums(self.words * (2 * offsets + 1), self.first_words).astype(np.uint32)
 
     def mark_common(self, common_phrases: np.ndarray, common_wholes: np.ndarray) -> None:
-        self.common = _among(self.wholes(), common_wholes)[self._part_of_words()]
-        starts = np.flatnonzero(_among(self.phrases(), common_phrases))
+        self.common = is_among(self.wholes(), common_wholes)[self._part_of_words()]
+        starts = np.flatnonzero(is_among(self.phrases(), common_phrases))
         self.common[starts[:, None] + np.arange(_PHRASE_WORDS)] = True
 
     def anchors(self, first_item: int) -> np.ndarray:
@@ -131,7 +133,8 @@ class Index:
         self._choose_anchors()
         sizes = [np.diff(block.first_words[block.first_parts]) for block in self._blocks]
         self._reach = judging.reach(np.concatenate(sizes))
-        indexed, short = int((self._needed[of_rows] > 0).sum()), int((~long_enough[of_rows]).sum())
+        indexed = int((self._needed[of_rows] > 0).sum())
+        short = int((~long_enough[of_rows]).sum())
         self.counts = Counts(indexed, short, len(of_rows) - indexed - short)
 
     def search(self, texts: Texts) -> Iterator[tuple[int, Finding]]:
@@ -147,7 +150,8 @@ class Index:
 
     def _candidates(self, owners: np.ndarray, anchors: np.ndarray) -> list[list[int]]:
         """Each item of which a text has enough anchors close together, with the first and last."""
-        places = np.flatnonzero(self._filter.take(anchors & (len(self._filter) - 1)))
+        bytes_at, bits = self._in_filter(anchors)
+        places = np.flatnonzero(self._filter.take(bytes_at) & bits)
         places = places[places + ANCHOR_WORDS <= len(owners)]
         places = places[owners[places] == owners[places + ANCHOR_WORDS - 1]]
         low, high = (self._anchors.searchsorted(anchors[places], s) for s in ("left", "right"))
@@ -180,14 +184,18 @@ class Index:
         pairs = np.concatenate(list(map(_Block.anchors, self._blocks, self._firsts)))
         pairs.sort()
         items, anchors = pairs.view("<u4").reshape(-1, 2).T
-        rare = ~_among(anchors, _frequent(anchors.copy(), _MOST_ITEMS))
+        rare = ~is_among(anchors, _frequent(anchors.copy(), _MOST_ITEMS))
         self._anchors, self._items = anchors[rare], items[rare].view(np.int32)
         # How many of its anchors a page must have. An item that has none is not indexed.
         counts = np.bincount(self._items, minlength=self._firsts[-1])
         self._needed = np.digitize(counts, [1, 4, 10])
         # Most of a page's runs of words fail this test, which is quicker than a search.
-        self._filter = np.zeros(8 << len(self._anchors).bit_length(), bool)
-        self._filter[self._anchors & (len(self._filter) - 1)] = True
+        self._filter = np.zeros(1 << len(self._anchors).bit_length(), np.uint8)
+        np.bitwise_or.at(self._filter, *self._in_filter(self._anchors))
+
+    def _in_filter(self, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The byte of each anchor, and its bit there."""
+        return (anchors >> 3) & (len(self._filter) - 1), 1 << (anchors.astype(np.uint8) & 7)
 
 
 def _frequent(values: np.ndarray, least: int) -> np.ndarray:
@@ -195,12 +203,6 @@ def _frequent(values: np.ndarray, least: int) -> np.ndarray:
     values.sort()
     later = values[least - 1 :]
     return np.unique(later[later == values[: len(later)]])
-
-
-def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    if not len(ordered):
-        return np.zeros(len(values), bool)
-    return ordered.take(ordered.searchsorted(values), mode="clip") == values
 
 
 def _sums(values: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -76,17 +76,18 @@ class Sought(NamedTuple):
         page = texts.words[start:stop].tolist()
         if not self.question.may_be_in(page):
             return None
-        length, findings = len(self.question.words), []
+        length = len(self.question.words)
+        findings = []
         # Each word of the question that the page has votes for the place where it would start.
         offsets = {word: offset for offset, word in enumerate(self.question.words)}
         votes = Counter(at - offsets[word] for at, word in enumerate(page) if word in offsets)
-        slack, likeliest = 3 + length // 4, votes.most_common(6)
+        slack = 3 + length // 4
+        likeliest = votes.most_common(6)
         for place in (place for place, count in likeliest if 2 * count >= likeliest[0][1]):
             asked = self.question.align(page, max(0, place - slack), place + length + slack)
             if self.question.share(asked) >= 0.5:
-                findings.append(
-                    self._weigh(page, asked, texts.runs_on(start + max(asked.values())))
-                )
+                runs_on = texts.runs_on(start + max(asked.values()))
+                findings.append(self._weigh(page, asked, runs_on))
         best = max(filter(None, findings), default=None)
         return best and Finding(best.score, start + best.first, start + best.last)
 
@@ -101,8 +102,8 @@ class Sought(NamedTuple):
                 (common if part.common[offset] else own)[place] = part.weights[offset]
         evidence = sum(own.values()) + min(sum(common.values()), COMMON_EVIDENCE)
         evidence -= _EDIT * len(set(question.own) - asked.keys())
-        is_stock = runs_on or not question.own
-        if evidence < (ALONE if not answered else STOCK if is_stock else ANSWERED):
+        if_answered = STOCK if runs_on or not question.own else ANSWERED
+        if evidence < (if_answered if answered else ALONE):
             return None
 
         # A page with only a passage that the question quotes lacks one of the question's ends.

@@ -13,7 +13,8 @@ from edusieve.transforms.duplicates.words import hash_words
 CHARACTERS_AT_ONCE = 200_000  # Their arrays stay in the processor's cache.
 ANCHOR_WORDS = 3
 # In short runs: `html` fails on a number of many digits, and NFKC stalls on a heap of accents.
-_ENTITY, _NOT_ASCII = re.compile(r"&#?\w{1,20};"), re.compile(r"[^\0-\x7f][^\0-\x7f]{0,99}")
+_ENTITY = re.compile(r"&#?\w{1,20};")
+_NOT_ASCII = re.compile(r"[^\0-\x7f][^\0-\x7f]{0,99}")
 _RUNS_ON = re.compile(r",? \w")
 
 
@@ -21,7 +22,8 @@ class Texts:
     """The words of several `plain` texts in a row."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        self._texts, words = texts, hash_words(texts, numbers_alike=False)
+        self._texts = texts
+        words = hash_words(texts, numbers_alike=False)
         self.words, self.owners = words.hashes.astype(np.uint32), words.owners
         self.starts, self.stops = words.starts, words.starts + words.lengths
         # A word weighs its letters, since long words are rare ones. A number is rarer still.

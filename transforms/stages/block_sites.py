@@ -17,11 +17,12 @@ import pyarrow as pa
 
 from edusieve.models.errors import EdusieveError, RuleError, first_line
 from edusieve.models.urls import filesystem
+from edusieve.transforms.duplicates.arrays import is_among
 from edusieve.transforms.engine.batch import INTERNAL, Pages
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.engine.statistics import Statistics
 from edusieve.transforms.inputs import schemas, storage
-from edusieve.transforms.stages.cleaning.page import once_a_process
+from edusieve.transforms.stages.loading import once_a_process
 from edusieve.transforms.state.entries import Entry
 
 BLOCKED, BLOCKED_BY = "blocked_site", f"{INTERNAL}blocked_by"
@@ -47,9 +48,7 @@ class SiteList:
         return sites
 
     def has(self, hashes: np.ndarray) -> np.ndarray:
-        if not len(listed := _hashes(self)):
-            return np.zeros(len(hashes), bool)
-        return listed.take(listed.searchsorted(hashes), mode="clip") == hashes
+        return is_among(hashes, _hashes(self))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from edusieve.transforms.contamination.words import CHARACTERS_AT_ONCE, Texts, p
 from edusieve.transforms.engine.batch import INTERNAL, Batch, Pages
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.engine.statistics import Statistics
-from edusieve.transforms.stages.cleaning.page import once_a_process
 from edusieve.transforms.state.entries import Entry
 
 log = logging.getLogger(__name__)
@@ -28,7 +27,6 @@ BENCHMARK, ITEM, SCORE, _START, _STOP = (
 )
 # A long page is searched in pieces, which overlap by more than an item's length.
 _PIECE, _OVERLAP = 500_000, 50_000
-_index = once_a_process(Benchmark.index)
 
 
 class Match(NamedTuple):
@@ -83,7 +81,7 @@ class Decontaminate(Stage):
         for pieces in batched(_pieces(texts), len(texts), CHARACTERS_AT_ONCE):
             words = Texts([text for _, _, text in pieces])
             for benchmark in self.benchmarks:
-                for row, (score, first, last) in _index(benchmark).search(words):
+                for row, (score, first, last) in benchmark.index().search(words):
                     page, offset, _ = pieces[words.owners[first]]
                     start, stop = offset + int(words.starts[first]), offset + int(words.stops[last])
                     match = Match(benchmark.name, row, score, start, stop)
@@ -95,8 +93,7 @@ class Decontaminate(Stage):
         rows = np.flatnonzero(batch.reasons == CONTAMINATED).tolist()
         if not rows:
             return
-        columns = [batch.table[name].to_pylist() for name in self.columns]
-        names, items, scores, starts, stops = columns
+        names, items, scores, starts, stops = (batch.table[one].to_pylist() for one in self.columns)
         passages = [""] * len(names)
         for row in rows:
             passages[row] = plain(batch.texts[row] or "")[starts[row] : stops[row]]

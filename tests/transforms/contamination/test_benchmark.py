@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from edusieve.models.errors import EdusieveError
+from edusieve.transforms.contamination import benchmark
 from edusieve.transforms.contamination.benchmark import Benchmark
 from edusieve.transforms.contamination.columns import Item
 from edusieve.transforms.stages.decontaminate import Decontaminate
@@ -159,10 +160,18 @@ def test_the_fingerprint_is_of_the_items_whatever_their_place_and_format(tmp_pat
         Decontaminate.of([one, "memory://far/b.jsonl.gz"])
 
 
-def test_no_item_travels_and_a_worker_notices_a_changed_or_missing_file(tmp_path):
+def test_the_launcher_searches_by_the_index_that_it_checked(tmp_path):
+    stage = Decontaminate.of([saved(tmp_path / "in/b.jsonl", ROW | {"question": f"Say: {Q}"})])
+    shutil.rmtree(tmp_path / "in")
+    [match] = stage.search([f"Say: {Q}\n{RIGHT}"])
+    assert (match.benchmark, match.item) == ("b", 0)
+
+
+def test_no_item_travels_and_a_worker_notices_a_changed_or_missing_file(tmp_path, monkeypatch):
     stage = Decontaminate.of([saved(tmp_path / "in/b.jsonl", ROW)])
     assert RIGHT.encode() not in pickle.dumps(stage) and len(pickle.dumps(stage)) < 1000
     saved(tmp_path / "in/b.jsonl", ROW | {"answer": 1})
+    monkeypatch.setattr(benchmark, "_indexes", {})  # As in a process of its own.
     with pytest.raises(EdusieveError, match="changed after launch"):
         stage.search(["A page."])
     shutil.rmtree(tmp_path / "in")
