@@ -30,7 +30,6 @@ from warcio.archiveiterator import ArchiveIterator
 import edusieve
 from edusieve.pipelines.preparing.recipe import THRESHOLDS, all_thresholds
 from edusieve.transforms.stages.cleaning import rules
-from edusieve.transforms.stages.cleaning.page import Page
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 UNFILTERED = {"language": "any", "rules": "none", "keep_addresses": True}
@@ -78,17 +77,18 @@ def technical(data: Path) -> bool:
 def verdicts(data: Path) -> bool:
     rows = pq.read_table(data / "rule-verdicts.parquet").to_pylist()
     differences, same_text = Counter[str](), []
-    standard, spared = all_thresholds({}, ["en"], "standard"), Counter[str]()
+    fineweb = rules.Rules(THRESHOLDS, by_prose=False)
+    standard = rules.Rules(all_thresholds({}, ["en"], "standard"), by_prose=True)
+    spared = Counter[str]()
     for row in rows:
-        page = Page(row["text"], language="en")
-        reason = rules.screen(page, THRESHOLDS)
-        by_prose = rules.screen(Page(row["text"], language="en"), standard, by_prose=True)
+        reason, text, _ = fineweb.screen(row["text"], "en")
+        by_prose = standard.screen(row["text"], "en").reason
         if bool(reason) != bool(by_prose):
             spared[f"fineweb {reason or 'keeps'}, standard {by_prose or 'keeps'}"] += 1
         if bool(reason) != bool(row["rule"]):
             differences[f"datatrove {row['rule'] or 'keeps'}, prepare {reason or 'keeps'}"] += 1
         elif not reason:
-            same_text.append(page.text == row["cleaned"])
+            same_text.append(text == row["cleaned"])
     agreement = 1 - differences.total() / len(rows)
     print(f"Keep or drop: {agreement:.1%} of {len(rows)} agree. Differences: {dict(differences)}")
     print(f"  Of {len(same_text)} pages that both keep, {sum(same_text)} have the same text")

@@ -1,6 +1,10 @@
-"""`prepare`'s report and card: where the pages went, step by step."""
+"""`prepare`'s report and card: where the pages went, step by step, and what each rule costs.
 
-from collections.abc import Iterator
+A rule's measure is counted in the bins between a few fixed thresholds, so files' counts add up.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -10,31 +14,44 @@ from edusieve.transforms.engine.batch import Batch
 from edusieve.transforms.engine.job import Job, Manifest, Report
 from edusieve.transforms.engine.stage import Chunk
 from edusieve.transforms.engine.statistics import Statistics, page_name
-from edusieve.transforms.outputs import rule_costs
 from edusieve.transforms.outputs.render import render
 from edusieve.transforms.outputs.report import card_header
 from edusieve.transforms.stages.cleaning import language, notation, rules
 from edusieve.transforms.stages.cleaning.addresses import without_addresses
-from edusieve.transforms.stages.cleaning.prose import Prose
+from edusieve.transforms.stages.cleaning.rules import RULES, Rule
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.version import __version__
 
-_SIDES = dict.fromkeys(language.THRESHOLDS, rules.BELOW) | {r.name: r.side for r in rules.RULES}
+Thresholds = Mapping[str, float | None]
+
+_FACTORS = (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3)  # of a rule's usual threshold
+_USUAL = language.THRESHOLDS | {rule.name: rule.threshold for rule in RULES}
+_SIDES = dict.fromkeys(language.THRESHOLDS, rules.BELOW) | {r.name: r.side for r in RULES}
 _MOST_LANGUAGES = 20
 # Each file's receipt holds examples for some thirty reasons.
 _EXAMPLE_CHARACTERS = 240
 
 
-class Step(NamedTuple):
-    reason: str
+class Choice(NamedTuple):
+    threshold: float | None
+    pages: int  # whose measure passes this threshold and no stricter one
+    kept: int  # by all rules together
+    option: str
+
+
+class Cost(NamedTuple):
+    rule: Rule
     meaning: str
-    dropped: int
-    left: int
+    threshold: float | None
+    fails: int
+    alone: int
+    choices: list[Choice]
 
 
 class FunnelReport(Report):
-    def __init__(self, replace_addresses: bool, thresholds: rule_costs.Thresholds) -> None:
-        self._replace_addresses, self._thresholds = replace_addresses, thresholds
+    def __init__(self, replace_addresses: bool, thresholds: Thresholds) -> None:
+        self._replace_addresses = replace_addresses
+        self._thresholds = thresholds
 
     def tally(self, statistics: Statistics, batch: Batch, chunk: Chunk) -> None:
         languages = batch.table["language"].to_pylist()
@@ -42,10 +59,10 @@ class FunnelReport(Report):
             if code:
                 statistics.counts[f"language:{code}"].update(read=1, kept=int(kept))
         for text in compress(batch.texts, batch.kept):
-            statistics.counts["kept_with"].update(Prose(text or "").kinds, pages=1)
+            statistics.counts["kept_with"].update(notation.Prose(text or "").kinds, pages=1)
         measures = _measures(batch)
-        rule_costs.count(statistics, measures[~np.isnan(measures).all(axis=1)], self._thresholds)
-        scores = dict(zip((rule.name for rule in rules.RULES), measures.T, strict=True))
+        _count(statistics, measures[~np.isnan(measures).all(axis=1)], self._thresholds)
+        scores = dict(zip((rule.name for rule in RULES), measures.T, strict=True))
         scores |= dict.fromkeys(language.THRESHOLDS, np.asarray(batch.table["language_score"]))
         examples = [self._example(batch, row) for row in range(len(batch.texts))]
         for reason in set(batch.reasons):
@@ -73,7 +90,7 @@ class FunnelReport(Report):
             "settings": manifest["settings"],
             "pages": manifest["pages"],
             "stages": list(_steps(job, manifest)),
-            "costs": list(rule_costs.costs(statistics, self._thresholds)),
+            "costs": list(_costs(statistics, self._thresholds)),
             "measured": statistics.counts["rules"]["pages"],
             "uncounted": manifest["pages"]["kept"] - statistics.counts["kept_with"]["pages"],
             "excerpts": statistics.excerpts,
@@ -97,7 +114,7 @@ class FunnelReport(Report):
 
 def _measures(batch: Batch) -> np.ndarray:
     """A row for each page, which is NaN if the page did not reach the rules."""
-    measures = np.full((len(batch.texts), len(rules.RULES)), np.nan)
+    measures = np.full((len(batch.texts), len(RULES)), np.nan)
     if rules.MEASURES in batch.table.column_names:
         for row, values in enumerate(batch.table[rules.MEASURES].to_pylist()):
             measures[row] = np.frombuffer(values) if values else np.nan
@@ -106,25 +123,77 @@ def _measures(batch: Batch) -> np.ndarray:
 
 def spared_rules(settings: dict[str, Any]) -> list[str]:
     """Sentences that say which rules the languages other than English did not meet."""
-    wanted, lines = set(settings["languages"]), []
+    wanted = set(settings["languages"])
     if settings["rules"] == "none" or wanted == {"en"}:
         return []
-    unspaced = rules.UNSPACED if language.ANY in wanted else rules.UNSPACED & wanted
-    groups = {
-        rules.ENGLISH: "Pages in other languages than English skip",
-        rules.SPACED: f"Those written without spaces ({', '.join(sorted(unspaced))}) also skip",
-    }
-    for holds, who in groups.items():
-        if holds == rules.ENGLISH or unspaced:
-            lines.append(f"{who}: {', '.join(r.name for r in rules.RULES if r.holds == holds)}.")
-    return lines
+    groups = {rules.ENGLISH: "Pages in other languages than English skip"}
+    if unspaced := sorted(rules.UNSPACED if language.ANY in wanted else rules.UNSPACED & wanted):
+        groups[rules.SPACED] = f"Those written without spaces ({', '.join(unspaced)}) also skip"
+    return [
+        f"{who}: {', '.join(rule.name for rule in RULES if rule.holds == holds)}."
+        for holds, who in groups.items()
+    ]
 
 
-def _steps(job: Job, manifest: Manifest) -> Iterator[Step]:
+def _steps(job: Job, manifest: Manifest) -> Iterator[dict[str, Any]]:
     left, dropped = manifest["pages"]["read"], manifest["pages"]["dropped"]
     for reason, meaning in job.reasons.items():
         if count := dropped.get(reason):
             left -= count
             threshold = manifest["settings"]["thresholds"].get(reason)
             cut = "" if threshold is None else f": {_SIDES[reason]} {threshold:,g}"
-            yield Step(reason, meaning + cut, count, left)
+            yield {"reason": reason, "meaning": meaning + cut, "dropped": count, "left": left}
+
+
+def _count(statistics: Statistics, measures: np.ndarray, thresholds: Thresholds) -> None:
+    """`measures` has a row for each page, with NaN for a rule that does not apply to it."""
+    limits = np.array([thresholds.get(rule.name) for rule in RULES], float)
+    broken = np.array([rule.drops(measures[:, n], limits[n]) for n, rule in enumerate(RULES)]).T
+    passes_others = broken.sum(axis=1, keepdims=True) == broken
+    passes_others &= ~np.isnan(measures[:, -1:])  # Tidying left nothing for the last rules.
+    statistics.counts["rules"]["pages"] += len(measures)
+    for n, rule in enumerate(RULES):
+        if rule.name in thresholds:
+            ladder = np.array(_ladder(rule, thresholds[rule.name]))
+            bins = rule.drops(measures[:, n, None], ladder).sum(axis=1).astype(str)
+            measured, others_keep = bins[~np.isnan(measures[:, n])], bins[passes_others[:, n]]
+            statistics.counts[f"measured:{rule.name}"].update(measured.tolist())
+            statistics.counts[f"otherwise_kept:{rule.name}"].update(others_keep.tolist())
+
+
+def _costs(statistics: Statistics, thresholds: Thresholds) -> Iterator[Cost]:
+    changed = {name: value for name, value in thresholds.items() if value != _USUAL[name]}
+    for rule in RULES:
+        if not (measured := statistics.groups("measured").get(rule.name)):
+            continue
+        current = thresholds[rule.name]
+        kept = 0
+        choices = []
+        ladder = [*_ladder(rule, current), None]
+        for number, threshold in enumerate(ladder):
+            kept += statistics.counts[f"otherwise_kept:{rule.name}"][str(number)]
+            option = _option(changed | {rule.name: threshold})
+            choices.append(Choice(threshold, measured[str(number)], kept, option))
+        now, *looser = choices[ladder.index(current) :]
+        fails = sum(choice.pages for choice in looser)
+        yield Cost(rule, rules.MEANINGS[rule.name], current, fails, kept - now.kept, choices)
+
+
+def _ladder(rule: Rule, current: float | None) -> list[float]:
+    """Round thresholds near the rule's usual one, and the current one, the strictest first."""
+    usual = rule.threshold
+    if usual >= 1 or not usual:
+        near = {usual, *(round((usual or 4) * factor) for factor in _FACTORS)}
+    else:
+        shares = (usual * f if usual <= 0.5 else 1 - (1 - usual) * f for f in _FACTORS)
+        near = {round(share, 4) for share in shares if 0 < share < 1}
+    return sorted(near | {usual if current is None else current}, reverse=rule.side == rules.BELOW)
+
+
+def _option(thresholds: Thresholds) -> str:
+    values = {name: "off" if one is None else _plain(one) for name, one in thresholds.items()}
+    return f"--thresholds '{json.dumps(values)}'"
+
+
+def _plain(number: float) -> float:
+    return int(number) if number == int(number) else number

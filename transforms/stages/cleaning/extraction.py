@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from edusieve.models.errors import RuleError
 from edusieve.transforms.engine.batch import Pages
+from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.inputs.datatypes import notes
 from edusieve.transforms.inputs.formats import warc
 from edusieve.transforms.stages.cleaning.guard import Guarded, StoppedError
 from edusieve.transforms.stages.cleaning.html import document
-from edusieve.transforms.stages.cleaning.page import Page, PageStage
 from edusieve.transforms.stages.empty_text import EMPTY
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _read = Guarded(document.read)
 
 
 @dataclass(frozen=True)
-class Extract(PageStage):
+class Extract(Stage):
     """Gives every page a `text`, and the shards FineWeb's columns."""
 
     text_column: str = "text"
@@ -36,7 +36,6 @@ class Extract(PageStage):
         TOO_COMPLEX: "Markup that crashed the parser, or passed its limit on time or memory",
         EMPTY: "No main text",
     }
-    uses = (*warc.COLUMNS, "url")
     changes_text = True
 
     def __call__(self, pages: Pages) -> None:
@@ -45,10 +44,37 @@ class Extract(PageStage):
                 f"has a column `text`, which the cleaned `{self.text_column}` would overwrite. "
                 "Rename it, or leave the file out with --exclude."
             )
-        super().__call__(pages)
+        records = map(pages.column, ["url", *warc.COLUMNS])
+        reasons, texts = zip(*map(self.extract, pages.texts, *records), strict=True)
+        pages.drop(reasons)
+        pages.set("text", texts)
 
-    def judge(self, page: Page) -> str | None:
-        return extract(page, keep_opted_out=self.keep_opted_out)
+    def extract(
+        self,
+        text: str = "",
+        url: str | None = None,
+        html: bytes | None = None,
+        content_type: str | None = None,
+        fault: str | None = None,
+        opted_out: bool | None = None,
+    ) -> tuple[str | None, str]:
+        """The reason to drop a page, if any, and its text. The last four are `warc.COLUMNS`."""
+        if fault:
+            return fault, text
+        if opted_out and not self.keep_opted_out:
+            return OPTED_OUT, text
+        if html is not None:
+            try:
+                main_text = _read(html, content_type, self.keep_opted_out)
+            except StoppedError as error:
+                log.warning("Dropped %.500r as %s: %s.", url, TOO_COMPLEX, error)
+                return TOO_COMPLEX, text
+            if main_text is None:
+                return OPTED_OUT, text
+            text = main_text
+        if len(text.encode()) > warc.MAX_BYTES:
+            return warc.TOO_LARGE, text
+        return (EMPTY if not text or text.isspace() else None), text
 
     def reads(self, column: str) -> bool:
         return column == "text"
@@ -60,22 +86,3 @@ class Extract(PageStage):
         own = {name: field for name, field in others.items() if not notes.is_blank(field)}
         first = {field.name: own.get(field.name, field) for field in FINEWEB}
         return first | others | first
-
-
-def extract(page: Page, *, keep_opted_out: bool = False) -> str | None:
-    if page.fault:
-        return page.fault
-    if page.opted_out and not keep_opted_out:
-        return OPTED_OUT
-    if page.html is not None:
-        try:
-            text = _read(page.html, page.content_type, keep_opted_out)
-        except StoppedError as error:
-            log.warning("Dropped %.500r as %s: %s.", page.url, TOO_COMPLEX, error)
-            return TOO_COMPLEX
-        if text is None:
-            return OPTED_OUT
-        page.text = text
-    if len(page.text.encode()) > warc.MAX_BYTES:
-        return warc.TOO_LARGE
-    return EMPTY if not page.text or page.text.isspace() else None

@@ -8,8 +8,10 @@ import pyarrow as pa
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from edusieve.models.errors import EdusieveError
-from edusieve.transforms.stages.cleaning.page import Page, PageStage, once_a_process
-from edusieve.transforms.stages.cleaning.prose import Prose
+from edusieve.transforms.engine.batch import Pages
+from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.stages.cleaning.notation import Prose
+from edusieve.transforms.stages.loading import once_a_process
 
 ANY = "any"
 OTHER = "other_language"
@@ -20,7 +22,7 @@ _PIECES, _PIECE_CHARS = 4, 300
 
 
 @dataclass(frozen=True)
-class Language(PageStage):
+class Language(Stage):
     wanted: Sequence[str]
     thresholds: Mapping[str, float | None]
     by_prose: bool
@@ -31,15 +33,21 @@ class Language(PageStage):
     }
     columns = {"language": pa.string(), "language_score": pa.float64()}
 
-    def judge(self, page: Page) -> str | None:
-        text = Prose(page.text).words() if self.by_prose else ""
-        page.language, page.language_score = identify(text or page.text)
-        if ANY in self.wanted:
-            return None
-        if page.language not in self.wanted:
+    def __call__(self, pages: Pages) -> None:
+        texts = pages.texts
+        if self.by_prose:
+            texts = [Prose(text).words() or text for text in texts]
+        codes, scores = zip(*map(identify, texts), strict=True)
+        pages.set("language", codes)
+        pages.set("language_score", scores)
+        if ANY not in self.wanted:
+            pages.drop(map(self._reason, codes, scores))
+
+    def _reason(self, code: str, score: float) -> str | None:
+        if code not in self.wanted:
             return OTHER
-        rule = "unsure_english" if page.language == "en" else "unsure_language"
-        return None if page.language_score >= (self.thresholds[rule] or 0) else rule
+        rule = "unsure_english" if code == "en" else "unsure_language"
+        return None if score >= (self.thresholds[rule] or 0) else rule
 
 
 def identify(text: str) -> tuple[str, float]:

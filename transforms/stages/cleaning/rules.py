@@ -4,37 +4,29 @@ The standard rules are the same but for `curly_bracket`, and look only at a page
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from edusieve.transforms.engine.batch import INTERNAL
+from edusieve.transforms.engine.batch import INTERNAL, Pages
+from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.stages.cleaning import tidying
-from edusieve.transforms.stages.cleaning.page import Page, PageStage
-from edusieve.transforms.stages.cleaning.prose import Prose
-from edusieve.transforms.stages.cleaning.text import STOPS, Text, repeats, share
+from edusieve.transforms.stages.cleaning.notation import Prose
+from edusieve.transforms.stages.cleaning.text import STOPS, Text, repeats, share, splitter
 
 # Written without spaces between words.
 UNSPACED = frozenset({"dz", "ja", "km", "lo", "my", "th", "wuu", "yue", "zh"})
 _STOP_WORDS = frozenset({"the", "be", "to", "of", "and", "that", "have", "with"})
+_BULLETS = ("\u2022", "-")
 _ELLIPSES = ("...", "\u2026")
 _SHORT_LINE_CHARS = 30
 
-
-class Holds(IntEnum):
-    """For which languages a rule is fair. Each of these includes the ones below it."""
-
-    ALL = 0
-    SPACED = 1
-    ENGLISH = 2
-
-
-ALL, SPACED, ENGLISH = Holds
+# For which languages a rule is fair.
+ALL, SPACED, ENGLISH = "all", "spaced", "English"
 ABOVE, BELOW = "above", "below"
 
 
@@ -45,8 +37,16 @@ class Rule:
     name: str
     side: str
     threshold: float
-    holds: Holds
+    holds: str
     measure: Callable[[Text], float]
+
+    def value(self, text: Text, language: str) -> float:
+        """Its measure, or NaN in a language for which it is not fair."""
+        if self.holds == ENGLISH and language != "en":
+            return math.nan
+        if self.holds == SPACED and language in UNSPACED:
+            return math.nan
+        return self.measure(text)
 
     def drops(self, value: Any, threshold: Any) -> Any:
         """For numbers or arrays. NaN drops nothing."""
@@ -58,23 +58,12 @@ def _repeated(parts: list[str]) -> float:
 
 
 def _per_word(text: Text, *marks: str) -> float:
-    return share(sum(map(text.string.count, marks)), text.word_count)
+    return share(sum(map(text.string.count, marks)), len(text.words))
 
 
-def _bullet_lines(text: Text) -> float:
-    return text.share_of_lines(lambda line: line.lstrip().startswith(("\u2022", "-")))
-
-
-def _ellipsis_lines(text: Text) -> float:
-    return text.share_of_lines(lambda line: line.rstrip().endswith(_ELLIPSES))
-
-
-def _punctuated_lines(text: Text) -> float:
-    return text.share_of_lines(lambda line: line and line[-1] in STOPS)
-
-
-def _short_lines(text: Text) -> float:
-    return text.share_of_lines(lambda line: len(line) <= _SHORT_LINE_CHARS)
+def _lines(test: Callable[[str], object]) -> Callable[[Text], float]:
+    """The measure of what share of a text's lines pass a test."""
+    return lambda text: share(len(list(filter(test, text.all_lines))), len(text.all_lines))
 
 
 # These see the text as it came.
@@ -97,8 +86,8 @@ GOPHER = (
     Rule("long_words", ABOVE, 10, ENGLISH, lambda t: t.mean_word_length),
     Rule("hashes", ABOVE, 0.1, ALL, lambda t: _per_word(t, "#")),
     Rule("ellipses", ABOVE, 0.1, ALL, lambda t: _per_word(t, *_ELLIPSES)),
-    Rule("bullet_lines", ABOVE, 0.9, ALL, _bullet_lines),
-    Rule("ellipsis_lines", ABOVE, 0.3, ALL, _ellipsis_lines),
+    Rule("bullet_lines", ABOVE, 0.9, ALL, _lines(lambda s: s.lstrip().startswith(_BULLETS))),
+    Rule("ellipsis_lines", ABOVE, 0.3, ALL, _lines(lambda s: s.rstrip().endswith(_ELLIPSES))),
     Rule("few_letters", BELOW, 0.8, ENGLISH, lambda t: t.share_with_letters),
     Rule("few_stop_words", BELOW, 2, ENGLISH, lambda t: len(t.vocabulary & _STOP_WORDS)),
 )
@@ -107,8 +96,8 @@ C4_AND_FINEWEB = (
     Rule("lorem_ipsum", ABOVE, 0, ALL, lambda t: t.string.lower().count("lorem ipsum")),
     Rule("curly_bracket", ABOVE, 0, ALL, lambda t: t.string.count("{")),
     Rule("few_sentences", BELOW, 5, ENGLISH, lambda t: t.sentences),
-    Rule("few_punctuated_lines", BELOW, 0.12, ENGLISH, _punctuated_lines),
-    Rule("short_lines", ABOVE, 0.67, ENGLISH, _short_lines),
+    Rule("few_punctuated_lines", BELOW, 0.12, ENGLISH, _lines(lambda s: s and s[-1] in STOPS)),
+    Rule("short_lines", ABOVE, 0.67, ENGLISH, _lines(lambda s: len(s) <= _SHORT_LINE_CHARS)),
     Rule("copied_lines", ABOVE, 0.01, ALL, lambda t: t.share_in_repeats(t.lines)),
     Rule("newlines", ABOVE, 0.3, ALL, lambda t: _per_word(t, "\n")),
 )
@@ -133,7 +122,7 @@ MEANINGS = {
     "ellipsis_lines": "Share of lines that end in an ellipsis",
     "few_letters": "Share of words and marks that hold a letter",
     "few_stop_words": "Distinct stop words",
-    "no_lines_left": "Only scraps and notices",
+    NO_LINES: "Only scraps and notices",
     "lorem_ipsum": "Count of lorem ipsum",
     "curly_bracket": "Count of {",
     "few_sentences": "Sentences",
@@ -144,54 +133,56 @@ MEANINGS = {
 }
 
 
+class Verdict(NamedTuple):
+    reason: str | None
+    text: str
+    measures: bytes
+
+
 @dataclass(frozen=True)
-class Rules(PageStage):
+class Rules(Stage):
     thresholds: Mapping[str, float | None]
     by_prose: bool
     reasons = MEANINGS
     columns = {MEASURES: pa.binary()}
-    uses = ("language",)
     changes_text = True
 
-    def judge(self, page: Page) -> str | None:
-        return screen(page, self.thresholds, by_prose=self.by_prose)
+    def __call__(self, pages: Pages) -> None:
+        verdicts = map(self.screen, pages.texts, pages.column("language"))
+        reasons, texts, measures = zip(*verdicts, strict=True)
+        pages.drop(reasons)
+        pages.set("text", texts)
+        pages.set(MEASURES, measures)
+
+    def screen(self, text: str, language: str) -> Verdict:
+        """For the report, every rule measures every page, and a dropped page keeps its text."""
+        spaced = language not in UNSPACED
+        split = splitter(spaced=spaced)
+        if self.by_prose:
+            prose = Prose(text)
+            whole = Text("\n".join(prose.plain(prose.lines)), split, technical=prose.is_technical)
+            lines = tidying.standard(prose, spaced=spaced)
+            judged = tidying.without_scraps(prose.plain(lines), spaced=spaced)
+            tidied = Text("\n".join(judged).strip(), split)
+            result = prose.restored("\n".join(lines))
+        else:
+            whole = Text(text, split)
+            result = "\n".join(tidying.fineweb(whole.lines, spaced=spaced)).strip()
+            tidied = Text(result, split)
+
+        values = [rule.value(whole, language) for rule in GOPHER]
+        values += [r.value(tidied, language) if tidied.string else math.nan for r in C4_AND_FINEWEB]
+        measures = np.array(values, float).tobytes()
+        for rule, value in zip(RULES, values, strict=True):
+            threshold = self.thresholds.get(rule.name)
+            if threshold is not None and rule.drops(value, threshold):
+                return Verdict(rule.name, text, measures)
+        if not tidied.string:  # Then the rules that follow tidying measured nothing.
+            return Verdict(NO_LINES, text, measures)
+        return Verdict(None, result, measures)
 
 
 def of_set(name: str) -> list[Rule]:
     """The rules that `--rules` names."""
     left_out = {"standard": ["curly_bracket"], "fineweb": [], "none": MEANINGS}[name]
     return [rule for rule in RULES if rule.name not in left_out]
-
-
-def screen(
-    page: Page, thresholds: Mapping[str, float | None], *, by_prose: bool = False
-) -> str | None:
-    """For the report, every rule measures every page, and a dropped page keeps its text."""
-    level = ENGLISH if page.language == "en" else ALL if page.language in UNSPACED else SPACED
-    spaced = level >= SPACED
-    if by_prose:
-        prose = Prose(page.text)
-        lines = tidying.standard(prose, spaced=spaced)
-        words = "\n".join(prose.plain(prose.lines))
-        whole = Text(words, spaced=spaced, technical=prose.is_technical)
-        tidied = whole.with_lines(tidying.without_scraps(prose.plain(lines), spaced=spaced))
-        result = prose.restored("\n".join(lines))
-    else:
-        whole = Text(page.text, spaced=spaced)
-        tidied = whole.with_lines(tidying.fineweb(whole.lines, spaced=spaced))
-        result = tidied.string
-
-    def measure(rules: Sequence[Rule], text: Text) -> list[float]:
-        return [rule.measure(text) if rule.holds <= level else math.nan for rule in rules]
-
-    values = measure(GOPHER, whole)
-    values += measure(C4_AND_FINEWEB, tidied) if tidied.string else [math.nan] * len(C4_AND_FINEWEB)
-    page.measures = np.array(values, float).tobytes()
-    for rule, value in zip(RULES, values, strict=True):
-        threshold = thresholds.get(rule.name)
-        if threshold is not None and rule.drops(value, threshold):
-            return rule.name
-    if not tidied.string:  # Then the rules that follow tidying measured nothing.
-        return NO_LINES
-    page.text = result
-    return None

@@ -1,10 +1,10 @@
-"""What the rules measure in a text. Each part is worked out once, and only if a rule asks."""
+"""What the rules measure in a text."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, KeysView, Sequence
-from functools import cached_property
+from collections.abc import Callable, KeysView, Sequence
+from functools import cache, cached_property
 from itertools import chain, count, filterfalse
 
 import numpy as np
@@ -24,6 +24,7 @@ _WORD = re.compile(
     """,
     re.VERBOSE,
 )
+_CHARACTER = re.compile(r"\S")
 _LETTER = re.compile(r"[^\W\d_]")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 # Full stops and the like in Latin, CJK, Indic, Arabic, Armenian, Ethiopic, Burmese and Khmer.
@@ -32,6 +33,8 @@ STOPS = (
     "\u0964\u0965\u061f\u06d4\u0589\u1362\u1367\u104b\u17d4"
 )
 _SENTENCE_BREAK = re.compile(rf"[{STOPS}](?<!\.\.)(?<!\b\w\.)[\"'\u201d\u2019)]* +\w")
+
+Splitter = Callable[[str], list[str]]
 
 
 def share(part: float, whole: float) -> float:
@@ -43,51 +46,31 @@ def repeats(parts: Sequence[str]) -> list[str]:
     return [part for part, n in Counter(parts).items() if n > 1 for _ in range(n - 1)]
 
 
-class Text:
-    def __init__(self, string: str, *, spaced: bool = True, technical: bool = False) -> None:
-        """In a script that is not `spaced` into words, each character counts as one."""
-        self.string, self._technical = string, technical
-        self._split = _WORD.findall if spaced else re.compile(r"\S").findall
-        self._words_of: dict[str, list[str]] = {}
-        self._runs: list[tuple[np.ndarray, np.ndarray]] = []
+def splitter(*, spaced: bool = True) -> Splitter:
+    """From a line to its words. It remembers them, since tidying leaves most lines as they are.
 
-    def with_lines(self, lines: Sequence[str]) -> "Text":
-        """An edited text, whose unchanged lines need not be split again."""
-        edited = Text("\n".join(lines).strip())
-        edited._split, edited._words_of = self._split, self._words_of
-        return edited
+    In a script that is not `spaced` into words, each character counts as one.
+    """
+    pattern = _WORD if spaced else _CHARACTER
+    return cache(lambda line: pattern.findall(line.rstrip()))
+
+
+class Text:
+    def __init__(self, string: str, split: Splitter, *, technical: bool = False) -> None:
+        self.string = string
+        self.all_lines = string.splitlines()
+        self.lines = [line for line in self.all_lines if line and not line.isspace()]
+        self.words = list(chain.from_iterable(map(split, self.lines)))  # punctuation marks included
+        self._technical = technical
+        self._runs: list[tuple[np.ndarray, np.ndarray]] = []
 
     @cached_property
     def paragraphs(self) -> list[str]:
         return re.split("\n\n+", self.string.strip())
 
-    @cached_property
-    def all_lines(self) -> list[str]:
-        return self.string.splitlines()
-
-    @cached_property
-    def lines(self) -> list[str]:
-        """Those that are not blank."""
-        return [line for line in self.all_lines if line and not line.isspace()]
-
-    @cached_property
+    @property
     def sentences(self) -> int:
         return len(self.lines) + len(_SENTENCE_BREAK.findall(self.string))
-
-    @cached_property
-    def words(self) -> list[str]:
-        """Punctuation marks included."""
-        return list(chain.from_iterable(self._words_by_line()))
-
-    @cached_property
-    def word_count(self) -> int:
-        return sum(map(len, self._words_by_line()))
-
-    def _words_by_line(self) -> Iterator[list[str]]:
-        for line in self.lines:
-            if line not in self._words_of:
-                self._words_of[line] = self._split(line.rstrip())
-        return map(self._words_of.__getitem__, self.lines)
 
     @property
     def vocabulary(self) -> KeysView[str]:
@@ -120,9 +103,6 @@ class Text:
         in_marks = sum(len(mark) * n for mark, n in self._marks.items())
         return share(int(self._offsets[-1]) - in_marks, self.real_words)
 
-    def share_of_lines(self, test: Callable[[str], object]) -> float:
-        return share(len(list(filter(test, self.all_lines))), len(self.all_lines))
-
     def share_in_repeats(self, parts: Sequence[str]) -> float:
         """The share of characters in second and later copies of its lines or paragraphs."""
         return share(sum(map(len, repeats(parts))), len(self.string))
@@ -142,7 +122,9 @@ class Text:
         starts, runs = self._repeating(n)
         if not len(starts):
             return 0.0
-        seen, counted, free = set(), [], 0
+        seen = set()
+        counted = []
+        free = 0
         for start, gram in zip(starts.tolist(), runs.tolist(), strict=True):
             if start < free:  # No word is counted twice.
                 continue

@@ -2,25 +2,27 @@
 
 import re
 
-from edusieve.transforms.stages.cleaning.notation import MARK
-from edusieve.transforms.stages.cleaning.prose import Prose
+from edusieve.transforms.stages.cleaning.notation import MARK, Prose
 
 _CITATION = re.compile(r"\[(?:\d*|edit|citation needed)\]")
 # A number in brackets right after a word may be an index, and after a space a list or a reference.
 _SURE_CITATION = re.compile(r"\[(?:edit|citation needed|(?<=[.,;!?\"\u201d]\[)\d+(?:\]\[\d+)*)\]")
 _ON_COOKIES = ("cookie policy", "uses cookies", "use cookies", "use of cookies")
 _ASKS_FOR_SCRIPTS = re.compile(r"enabl|disabl|turn o|requires javascript|javascript is required")
-_MIN_LINE_WORDS, _MAX_WORD_CHARS, _MAX_NOTICE_CHARS = 3, 1000, 300
+_MIN_LINE_WORDS = 3
+_MAX_WORD_CHARS = 1000
+_MAX_NOTICE_CHARS = 300
 
 
 def fineweb(lines: list[str], *, spaced: bool) -> list[str]:
     lines = [_CITATION.sub("", line) for line in without_scraps(lines, spaced=spaced)]
-    return [one for one in lines if not (_is_policy(low := one.lower()) or "javascript" in low)]
+    return [one for one in lines if not (_is_policy(one.lower()) or "javascript" in one.lower())]
 
 
 def standard(prose: Prose, *, spaced: bool) -> list[str]:
     """A line with code or maths stays. On such a page, so does a short one before a full one."""
-    kept, next_is_full = [], False
+    kept = []
+    next_is_full = False
     for line in filter(None, map(str.strip, reversed(prose.lines))):
         is_full = MARK in line or not (_is_scrap(line, spaced) or _is_notice(line))
         if is_full or (next_is_full and prose.kinds and not _is_notice(line)):

@@ -8,7 +8,9 @@ import pyarrow as pa
 from tiktoken import Encoding
 
 from edusieve.models.errors import EdusieveError, first_line
-from edusieve.transforms.stages.cleaning.page import Page, PageStage, once_a_process
+from edusieve.transforms.engine.batch import Pages
+from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.stages.loading import once_a_process
 
 REPOSITORY = "openai-community/gpt2"
 REVISION = "607a30d783dfa663caf39e06633721c8d4cfcd7e"
@@ -19,11 +21,15 @@ _PIECE = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s{1,100
 
 
 @dataclass(frozen=True)
-class CountTokens(PageStage):
+class CountTokens(Stage):
     columns = {"token_count": pa.int64()}
 
-    def judge(self, page: Page) -> None:
-        page.token_count = len(tokenizer().encode_to_numpy(page.text, allowed_special="all"))
+    def __call__(self, pages: Pages) -> None:
+        pages.set("token_count", map(count, pages.texts))
+
+
+def count(text: str) -> int:
+    return len(tokenizer().encode_to_numpy(text, allowed_special="all"))
 
 
 @once_a_process

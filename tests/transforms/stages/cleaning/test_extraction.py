@@ -3,17 +3,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edusieve.transforms.stages.cleaning import guard
-from edusieve.transforms.stages.cleaning.extraction import extract
-from edusieve.transforms.stages.cleaning.page import Page
+from edusieve.transforms.stages.cleaning.extraction import Extract
 from tests.crawls import CHINESE, GERMAN, html, prose
 
 RUSSIAN = "Осенью листья желтеют, потому что дерево разрушает зелёный пигмент."
 
 
+def reason(**page):
+    return Extract().extract(**page)[0]
+
+
 def text_of(body, content_type="text/html"):
-    page = Page(html=body, content_type=content_type)
-    assert extract(page) is None
-    return page.text
+    dropped_as, text = Extract().extract(html=body, content_type=content_type)
+    assert dropped_as is None
+    return text
 
 
 def test_the_main_text_is_one_paragraph_a_line():
@@ -103,7 +106,7 @@ def test_xhtml_may_close_any_tag_in_itself():
 )
 def test_markup_that_stalls_or_swells_the_parser_is_dropped_and_named(make, monkeypatch, caplog):
     monkeypatch.setattr(guard, "CPU_SECONDS", 0.3)
-    assert extract(Page(html=make().encode(), url="https://odd.example/")) == "too_complex"
+    assert reason(html=make().encode(), url="https://odd.example/") == "too_complex"
     assert "https://odd.example/" in caplog.text
 
 
@@ -174,7 +177,7 @@ def test_a_section_of_a_manual_may_be_about_cookies():
 
 
 @pytest.mark.parametrize(
-    ("tag", "reason"),
+    ("tag", "expected"),
     [
         ('<meta name="ROBOTS" content="index,NoAI">', "opted_out"),
         ('<meta name="tdm-reservation" content="1">', "opted_out"),
@@ -183,15 +186,15 @@ def test_a_section_of_a_manual_may_be_about_cookies():
         ('<meta name="keywords" content="noai"><meta name><meta name="robots">', None),
     ],
 )
-def test_a_tag_may_opt_out_of_training(tag, reason):
+def test_a_tag_may_opt_out_of_training(tag, expected):
     body = html(prose(), tag).encode()
-    assert extract(Page(html=body)) == reason
-    assert extract(Page(html=body), keep_opted_out=True) is None
+    assert reason(html=body) == expected
+    assert Extract(keep_opted_out=True).extract(html=body)[0] is None
 
 
 def test_pages_without_html():
-    pages = [Page(" \n"), Page("é" * (5 << 20)), Page(fault="not_html"), Page("Text")]
-    assert [extract(page) for page in pages] == ["empty_text", "too_large", "not_html", None]
+    pages = [{"text": " \n"}, {"text": "é" * (5 << 20)}, {"fault": "not_html"}, {"text": "Text"}]
+    assert [reason(**page) for page in pages] == ["empty_text", "too_large", "not_html", None]
 
 
 _PIECES = """<p> </p> <table> <td> <svg> <frameset> <!-- <pre> <ol> <li> <template> &#0; &#xd800; é
@@ -200,5 +203,5 @@ _PIECES = """<p> </p> <table> <td> <svg> <frameset> <!-- <pre> <ol> <li> <templa
 
 @given(st.lists(st.binary(max_size=8) | st.sampled_from(_PIECES.encode().split())))
 def test_any_bytes_give_text_or_a_reason(pieces):
-    page = Page(html=b"".join(pieces))
-    assert extract(page) == (None if page.text.strip() else "empty_text")
+    dropped_as, text = Extract().extract(html=b"".join(pieces))
+    assert dropped_as == (None if text.strip() else "empty_text")

@@ -5,10 +5,9 @@ import pytest
 from edusieve.pipelines.preparing.recipe import all_thresholds
 from edusieve.transforms.stages.cleaning import rules
 from edusieve.transforms.stages.cleaning.html.document import read
-from edusieve.transforms.stages.cleaning.page import Page
 from tests.crawls import html, prose
 
-STANDARD = all_thresholds({}, ["en"], "standard")
+STANDARD = rules.Rules(all_thresholds({}, ["en"], "standard"), by_prose=True)
 CUBE = "<msup><mi>s</mi><mn>3</mn></msup>"
 NOTED = f'<semantics>{CUBE}<annotation encoding="application/x-tex">s^3</annotation></semantics>'
 CODE = "def turn(gear):\n\n\tif gear[0]:\n        return {}"
@@ -19,9 +18,9 @@ def kept(markup):
     """What is left of markup in the middle of an article."""
     before, after = prose(1), prose(2)
     body = html(f"{before}\n@\n{after}").replace("<p>@</p>", f"<div>{markup}</div>")
-    page = Page(read(body.encode(), None, False), language="en")
-    assert rules.screen(page, STANDARD, by_prose=True) is None
-    return page.text.removeprefix(f"{before}\n").removesuffix(f"\n{after}")
+    reason, text, _ = STANDARD.screen(read(body.encode(), None, False), "en")
+    assert reason is None
+    return text.removeprefix(f"{before}\n").removesuffix(f"\n{after}")
 
 
 def each(pattern):

@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 
 from edusieve.pipelines.preparing.recipe import THRESHOLDS, all_thresholds
 from edusieve.transforms.stages.cleaning import rules
-from edusieve.transforms.stages.cleaning.page import Page
-from edusieve.transforms.stages.cleaning.prose import Prose
-from edusieve.transforms.stages.cleaning.text import Text
+from edusieve.transforms.stages.cleaning.notation import Prose
+from edusieve.transforms.stages.cleaning.text import Text, splitter
 from tests.crawls import CHINESE, GERMAN, prose
 
 GOOD = prose()
@@ -16,8 +15,13 @@ LINES = GOOD.split("\n")
 WORDS = GOOD.replace(".", "").split()
 
 
+def screen(text, language="en", **thresholds):
+    """The reason and the text."""
+    return rules.Rules(THRESHOLDS | thresholds, by_prose=False).screen(text, language)[:2]
+
+
 def reason(text, language="en", **thresholds):
-    return rules.screen(Page(text, language=language), THRESHOLDS | thresholds)
+    return screen(text, language, **thresholds)[0]
 
 
 def each_line(pattern):
@@ -68,25 +72,21 @@ def test_a_measure_on_its_threshold_is_kept():
 def test_scraps_notices_and_citation_marks_are_removed():
     extra = ["", "Read more", "Please enable JavaScript {now}.", "See our Privacy Policy here."]
     text = "\n".join([f"  {LINES[0]}[12][edit]", *LINES[1:], *extra, "a b " + "c" * 1001])
-    page = Page(text, language="en")
-    assert rules.screen(page, THRESHOLDS | {"long_words": None}) is None
-    assert page.text == GOOD
+    assert screen(text, long_words=None) == (None, GOOD)
     assert reason("\n".join(f"word{n}" for n in range(60)), "de") == "no_lines_left"
 
 
 @pytest.mark.parametrize(("text", "language"), [(GERMAN, "de"), (CHINESE, "zh")])
 def test_other_languages_meet_only_the_rules_that_hold_for_them(text, language):
-    page = Page(text, language=language)
-    assert rules.screen(page, THRESHOLDS) is None
-    assert page.text == text
+    assert screen(text, language) == (None, text)
     assert reason(text, "en") is not None
     assert reason(f"{text}\n{text}", language) == "repeated_lines"
     assert reason(text[:30], language) in ("few_words", "top_2_gram")
 
 
 def standard(text):
-    page = Page(text, language="en")
-    return rules.screen(page, all_thresholds({}, ["en"], "standard"), by_prose=True) or page.text
+    verdict = rules.Rules(all_thresholds({}, ["en"], "standard"), by_prose=True).screen(text, "en")
+    return verdict.reason or verdict.text
 
 
 BLOCKS = {
@@ -147,14 +147,14 @@ def test_any_text_is_restored_from_its_prose_and_can_be_judged(text):
 
 
 def test_words():
-    text = Text("It's well-known: 1,000.5 U.S. cats (see https://a.org/b?c=1)... हिन्दी")
+    text = Text("It's well-known: 1,000.5 U.S. cats (see https://a.org/b?c=1)... हिन्दी", splitter())
     expected = "It 's well - known : 1,000.5 U.S. cats ( see https://a.org/b?c=1 ) ... हिन्दी"
     assert " ".join(text.words) == expected
 
 
 @given(st.lists(st.sampled_from(["a", "bb", "cccc"]), max_size=60), st.integers(2, 10))
 def test_runs_of_words_are_counted_as_by_a_plain_loop(words, n):
-    text = Text(" ".join(words))
+    text = Text(" ".join(words), splitter())
     runs = [tuple(words[start : start + n]) for start in range(len(words) - n + 1)]
     top = sum(len(" ".join(run)) * count for run, count in Counter(runs).most_common(1))
     seen, repeated, start = set(), 0, 0
@@ -169,5 +169,5 @@ def test_runs_of_words_are_counted_as_by_a_plain_loop(words, n):
 
 @given(st.text(), st.sampled_from(["en", "de", "zh"]))
 def test_every_rule_can_measure_any_text(string, language):
-    text = Text(string, spaced=language != "zh")
+    text = Text(string, splitter(spaced=language != "zh"))
     assert all(rule.measure(text) >= 0 for rule in rules.RULES)

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from edusieve.transforms.stages.cleaning import tokens
-from edusieve.transforms.stages.cleaning.page import Page
 
 PIECES = [
     *" \n\t\xa0\x1c'.é\xad7大",
@@ -25,16 +24,11 @@ def published():
     return Tokenizer.from_file(str(tokens.vocabulary_file()))
 
 
-def count(text):
-    tokens.CountTokens().judge(page := Page(text))
-    return page.token_count
-
-
 @settings(max_examples=500)
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_the_count_is_that_of_the_published_tokenizer(text):
-    assert count(text) == len(published().encode(text))
+    assert tokens.count(text) == len(published().encode(text))
 
 
 def test_a_million_spaces_can_be_counted():
-    assert count(" " * 1_200_000 + "a") == 1_200_000
+    assert tokens.count(" " * 1_200_000 + "a") == 1_200_000

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from selectolax.lexbor import LexborNode
 
 from edusieve.transforms.stages.cleaning import notation
-from edusieve.transforms.stages.cleaning.prose import Prose
+from edusieve.transforms.stages.cleaning.notation import Prose
 
 # The classes of what highlighters add to a block.
 _EXTRA = re.compile(

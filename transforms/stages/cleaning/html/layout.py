@@ -69,7 +69,8 @@ class Layout:
 
     def _walk(self, node: LexborNode, in_link: bool) -> None:
         """Most of a page's time goes into this loop."""
-        pieces, lines, following = self._pieces, self.lines, node.first_child
+        pieces, lines = self._pieces, self.lines
+        following = node.first_child
         while (child := following) is not None:
             following = child.next
             if (text := child.text_content) is not None:
@@ -165,7 +166,8 @@ class Layout:
         text = self._on_one_line(node)
         if _NO_EXPONENT.fullmatch(text) or len(text) > 100:
             return node.text()
-        return notation.raised(text, is_below=is_below) + " " * node.text()[-1:].isspace()
+        space = " " if node.text()[-1:].isspace() else ""
+        return notation.raised(text, is_below=is_below) + space
 
 
 @lru_cache(512)

@@ -6,7 +6,7 @@ from urllib.parse import unquote, unquote_plus
 
 from selectolax.lexbor import LexborNode
 
-from edusieve.transforms.stages.cleaning.prose import Prose
+from edusieve.transforms.stages.cleaning.notation import Prose
 
 SOURCES = r"""math, mml\:math, m\:math, script[type^="math/tex"], mjx-container,
     :is(span, div):is(.math, .katex-eq), :is(span, img, mjx-math):is([data-latex], [data-tex]),
@@ -46,7 +46,8 @@ def rewrite(node: LexborNode) -> None:
     tex = bare[1] if (bare := _WRAPPED.fullmatch(tex)) else tex
     is_script = node.tag == "script"
     while (parent := node.parent) and _only_draws(parent):
-        node, is_display = parent, is_display or _is_display(parent)
+        node = parent
+        is_display = is_display or _is_display(parent)
     while (before := _previous(node)) and _is_other_form(before, tex, is_script):
         before.decompose()
     formula = node.parser.create_node("span")
@@ -61,7 +62,8 @@ def with_dollars(text: str, html: str) -> str:
     """MathJax's other delimiters become dollar signs. Without it, they may be a shell's escapes."""
     if "\\" not in text and "[/" not in text:
         return text
-    prose, has_renderer = Prose(text), cache(lambda: _RENDERER.search(html))
+    prose = Prose(text)
+    has_renderer = cache(lambda: _RENDERER.search(html))
 
     def replace(found: re.Match[str]) -> str:
         tex = found["inline"] or found["display"] or found["tagged"] or found["block"]
@@ -74,7 +76,8 @@ def with_dollars(text: str, html: str) -> str:
 
 
 def _in_dollars(tex: str, is_display: bool) -> str:
-    dollars, tex = "$$" if is_display else "$", " ".join(tex.split())
+    dollars = "$$" if is_display else "$"
+    tex = " ".join(tex.split())
     # A backslash that is left at the end stood before a space, and would escape the dollar sign.
     tex += " " * ((len(tex) - len(tex.rstrip("\\"))) % 2)
     return tex and dollars + tex + dollars
