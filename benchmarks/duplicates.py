@@ -28,7 +28,7 @@ from datatrove.utils.text import simplify_text
 from edusieve.models.classifiers.source import PUBLISHED
 from edusieve.transforms.duplicates.arrays import pack
 from edusieve.transforms.duplicates.matching import save, steps
-from edusieve.transforms.duplicates.plan import Source, make_plan
+from edusieve.transforms.duplicates.plan import Plan, Source
 from edusieve.transforms.duplicates.saved import MATCHES, SIGNATURES, SavedDuplicates
 from edusieve.transforms.duplicates.settings import MODES, Dedup
 from edusieve.transforms.duplicates.signatures import FEWEST_WORDS, sign
@@ -63,7 +63,7 @@ def save_signed(saved: SavedDuplicates, dedup: Dedup, table: pa.Table) -> None:
 def match(dedup: Dedup, saved: SavedDuplicates, sources: list[Source]) -> tuple[float, float]:
     """The CPU seconds, and this process's peak memory in MB."""
     started = time.process_time()
-    plan = make_plan(dedup, saved, sources, "scratch")
+    plan = Plan(dedup, saved, sources, "scratch")
     for step in [*steps(dedup), save]:
         for part in range(len(plan.parts)):
             step(plan, part)

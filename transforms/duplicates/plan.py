@@ -7,9 +7,8 @@ Matching knows a page by one integer, `page`, which says three things:
 - Modulo the number of parts it is the page's home: the part where all pages with its text meet.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -50,20 +49,19 @@ class Span:
     number: int  # of its first page
 
 
-@dataclass(frozen=True)
 class Plan:
-    dedup: Dedup
-    saved: SavedDuplicates
-    exchange: Exchange
-    parts: list[list[Span]]
-
-    @property
-    def spans(self) -> list[Span]:
-        return [span for spans in self.parts for span in spans]
-
-    @property
-    def has_absent(self) -> bool:
-        return not all(span.source.present for span in self.spans)
+    def __init__(
+        self, dedup: Dedup, saved: SavedDuplicates, sources: Iterable[Source], scratch: str
+    ) -> None:
+        """`scratch` is a folder in the output that is this run's alone."""
+        self.dedup, self.saved = dedup, saved
+        self.spans = list(_spans(sources, saved.span_rows))
+        self.parts = _divide(self.spans)
+        self.exchange = Exchange(saved.folder, scratch, len(self.parts))
+        self.has_absent = not all(span.source.present for span in self.spans)
+        self._firsts = np.array([span.number for span in self.spans])
+        self._first_rows = np.array([span.rows.start for span in self.spans])
+        self._urls = pa.array([span.source.url for span in self.spans])
 
     def earlier_digest(self, span: Span) -> str:
         """Of the verdicts that a span of an absent file keeps."""
@@ -85,36 +83,22 @@ class Plan:
 
     def locate(self, pages: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
         """The URL of each page's file, and its row there."""
-        firsts, row_zero, urls = self._span_columns
         numbers = self.number_of(pages)
-        spans = np.searchsorted(firsts, numbers, side="right") - 1
-        return urls.take(spans), numbers - row_zero[spans]
-
-    @cached_property
-    def _span_columns(self) -> tuple[np.ndarray, np.ndarray, pa.Array]:
-        firsts = np.array([span.number for span in self.spans])
-        row_zero = firsts - [span.rows.start for span in self.spans]
-        return firsts, row_zero, pa.array([span.source.url for span in self.spans])
+        spans = np.searchsorted(self._firsts, numbers, side="right") - 1
+        return self._urls.take(spans), self._first_rows[spans] + numbers - self._firsts[spans]
 
 
-def make_plan(
-    dedup: Dedup,
-    saved: SavedDuplicates,
-    sources: Iterable[Source],
-    scratch: str,
-    part_pages: int = PART_PAGES,
-) -> Plan:
-    """`scratch` is a folder in the output that is this run's alone."""
-    spans = []
+def _spans(sources: Iterable[Source], size: int) -> Iterator[Span]:
     number = 0
     for source in sorted(sources, key=lambda source: (source.url, source.key)):
-        for start in range(0, source.rows, saved.span_rows):
-            stop = min(start + saved.span_rows, source.rows)
-            spans.append(Span(source, range(start, stop), number + start))
+        for start in range(0, source.rows, size):
+            yield Span(source, range(start, min(start + size, source.rows)), number + start)
         number += source.rows
 
+
+def _divide(spans: list[Span]) -> list[list[Span]]:
     costs = [max(len(span.rows), _PAGES_A_FILE) for span in spans]
-    room = max(part_pages, sum(costs) // _MOST_PARTS)
+    room = max(PART_PAGES, sum(costs) // _MOST_PARTS)
     parts: list[list[Span]] = []
     free = 0
     for span, cost in zip(spans, costs, strict=True):
@@ -123,4 +107,4 @@ def make_plan(
             free = room
         parts[-1].append(span)
         free -= cost
-    return Plan(dedup, saved, Exchange(saved.folder, scratch, len(parts)), parts)
+    return parts

@@ -6,7 +6,7 @@ from typing import Any
 
 from edusieve.transforms.duplicates import findings
 from edusieve.transforms.duplicates.matching import Saved, Step, by_file, save, steps
-from edusieve.transforms.duplicates.plan import Plan, Source, make_plan
+from edusieve.transforms.duplicates.plan import Plan, Source
 from edusieve.transforms.duplicates.saved import SavedDuplicates
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.phase import Phase
@@ -113,7 +113,7 @@ class _Match(Phase):
         if (listed := self.output.read_json(f"{scratch}/sources.json")) is None:
             return None
         sources = [Source(**one) for one in listed]
-        return make_plan(self._stage.dedup, self._stage.saved, sources, scratch)
+        return Plan(self._stage.dedup, self._stage.saved, sources, scratch)
 
 
 class _SaveVerdicts(_Match):

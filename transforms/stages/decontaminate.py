@@ -16,7 +16,7 @@ from edusieve.transforms.contamination.benchmark import Benchmark
 from edusieve.transforms.contamination.words import CHARACTERS_AT_ONCE, Texts, plain
 from edusieve.transforms.engine.batch import INTERNAL, Batch, Pages
 from edusieve.transforms.engine.stage import Stage
-from edusieve.transforms.engine.statistics import Statistics
+from edusieve.transforms.engine.statistics import Excerpt, Statistics
 from edusieve.transforms.state.entries import Entry
 
 log = logging.getLogger(__name__)
@@ -121,26 +121,14 @@ class Decontaminate(Stage):
             for one in self.benchmarks
         ]
 
-    def examples(self, statistics: Statistics) -> list[dict[str, Any]]:
-        """For the report: the passages that `tally` kept, each beside its item."""
-        examples = []
+    def examples(self, statistics: Statistics) -> Iterator[tuple[str, Excerpt, str]]:
+        """For the report: each passage that `tally` kept, between its benchmark and its item."""
         for one in self.benchmarks:
             pages = statistics.excerpts.get(f"{CONTAMINATED}:{one.name}:{one.digest}", [])
             rows = {int(page.note) for page in pages}
             items = enumerate(islice(one.items(), max(rows) + 1)) if rows else ()
             texts = {row: str(item) for row, item in items if row in rows}
-            examples += [
-                {
-                    "benchmark": one.name,
-                    "item": int(page.note),
-                    "item_text": texts[int(page.note)],
-                    "score": page.score,
-                    "source": page.source,
-                    "passage": page.text,
-                }
-                for page in pages
-            ]
-        return examples
+            yield from ((one.name, page, texts[int(page.note)]) for page in pages)
 
 
 def _rank(match: Match) -> tuple[float, int, Match]:

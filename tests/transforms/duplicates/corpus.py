@@ -3,13 +3,14 @@
 import random
 import string
 from itertools import count
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 
 from edusieve.transforms.duplicates import findings
 from edusieve.transforms.duplicates.matching import by_file, save, steps
-from edusieve.transforms.duplicates.plan import Source, make_plan
+from edusieve.transforms.duplicates.plan import Plan, Source
 from edusieve.transforms.duplicates.saved import SavedDuplicates
 from edusieve.transforms.duplicates.settings import Dedup
 from edusieve.transforms.duplicates.signatures import sign
@@ -70,7 +71,8 @@ class Corpus:
     def match(self, gone=(), part_pages=10**6, finish=True, twice=False):
         """The id of each present file's dropped pages, with that of its survivor."""
         scratch = f"scratch/{next(self._runs)}"
-        plan = make_plan(self.dedup, self.saved, self.sources(gone), scratch, part_pages)
+        with mock.patch("edusieve.transforms.duplicates.plan.PART_PAGES", part_pages):
+            plan = Plan(self.dedup, self.saved, self.sources(gone), scratch)
         parts = list(range(len(plan.parts)))
         for step in [*steps(self.dedup), save]:
             results = [step(plan, part) for part in (parts[::-1] + parts if twice else parts)]

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edusieve.transforms.duplicates import saved
-from edusieve.transforms.duplicates.plan import Source, make_plan
+from edusieve.transforms.duplicates.plan import Plan, Source
 from tests.transforms.duplicates.corpus import Corpus, edited, jaccard, page, words
 
 A, B, C = page("a"), page("b"), page("c")
@@ -119,7 +119,7 @@ def test_a_part_sends_a_common_text_once(tmp_path):
 @pytest.mark.parametrize(("files", "rows", "parts"), [(10_000, 4, 20), (1, 10**6, 4), (3, 9, 1)])
 def test_parts_follow_the_pages_and_not_the_files(corpus, files, rows, parts):
     sources = [Source(str(number), str(number), rows) for number in range(files)]
-    assert len(make_plan(corpus.dedup, corpus.saved, sources, "scratch").parts) == parts
+    assert len(Plan(corpus.dedup, corpus.saved, sources, "scratch").parts) == parts
 
 
 VERSIONS = [*chain(40)[::3], A, NEAR_A, B, "short"]

@@ -150,10 +150,11 @@ def test_flagged_pages_get_columns_and_the_report_shows_them_beside_their_items(
 
     stage.tally(statistics := Statistics(), batch)
     statistics = Statistics.from_json(json.loads(json.dumps(statistics.to_json())))
-    described, examples = stage.describe(statistics), stage.examples(statistics)
+    described, examples = stage.describe(statistics), list(stage.examples(statistics))
     assert [(one["name"], one["pages"]) for one in described] == [("far", 1), ("quiz", 1)]
-    assert (examples[1]["source"], examples[1]["passage"]) == ("b", plain(f"{SUM} <i>28"))
-    assert examples[1]["item_text"] == f"{SUM}\nAnswer: 28\nChoice: 14\nChoice: 140"
+    benchmark, page, item = examples[1]
+    assert (benchmark, page.source, page.text) == ("quiz", "b", plain(f"{SUM} <i>28"))
+    assert item == f"{SUM}\nAnswer: 28\nChoice: 14\nChoice: 140"
     facts = {"manifest": {"contamination": described}, "contaminated": examples}
     shown = render("contamination.html", facts).decode()
     assert "2 pages held an item" in shown and "&lt;b&gt;Fuji" in shown and "<i>28" not in shown
