@@ -26,7 +26,8 @@ def make_parser() -> Parser:
 
 @console.command
 def main(argv: console.Arguments = None) -> int:
-    parser, flags = make_parser(), list(sys.argv[1:] if argv is None else argv)
+    parser = make_parser()
+    flags = list(sys.argv[1:] if argv is None else argv)
     parsed, _ = parser.parse_some(flags)
     if any(
         [parsed.input, parsed.config, parsed.models, parsed.scores, parsed.forget, parsed.verify]
@@ -65,7 +66,8 @@ def run(options: CurateOptions, beam_flags: Sequence[str]) -> int:
     from edusieve.pipelines.running.launch import launch
     from edusieve.pipelines.running.parts import find_lenders
 
-    lenders, held = find_lenders(options.scores, "curate"), None
+    lenders = find_lenders(options.scores, "curate")
+    held = None
     if lenders:
         options, held = inherit(options, lenders)
     job = partial(make_job, options, lenders, runner.local)

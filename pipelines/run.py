@@ -98,8 +98,7 @@ def _rehearse(steps: list[Step]) -> None:
 def _load_weights(curate: Step) -> None:
     """Refuse those that cannot be loaded. A process of its own frees their memory again."""
     from edusieve.models.classifiers import loading
-    from edusieve.transforms.engine.pool import Pool
-    from edusieve.transforms.engine.worker import Seat
+    from edusieve.transforms.engine.pool import Pool, Seat
 
     options, beam_flags = curate.parse()
     if choose_runner(make_parser(), beam_flags).local and not options.scores:

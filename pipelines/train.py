@@ -31,7 +31,8 @@ def main(argv: console.Arguments) -> None:
     from edusieve.pipelines.learning import scoring
 
     training.check_labels(labels.values, labels.keys)
-    count, kept = len(labels), int(Keep()(labels.values).sum())
+    count = len(labels)
+    kept = int(Keep()(labels.values).sum())
     log.info(f"Read {count:,} labels, of which {kept:,} say keep.")
     if (rarer := min(kept, count - kept)) < _FEW:
         log.warning(f"Only {rarer} lie on one side of the cut: expect a rough model.")

@@ -72,7 +72,8 @@ def read(name: str, folder: Path) -> Layout:
 
 def _nvidia(name: str, config: Config, stated: float) -> Layout:
     """A base model given by name, under one linear layer on its first token."""
-    base, labels = config["base_model"], _labels(config)
+    base = config["base_model"]
+    labels = _labels(config)
     if base == "microsoft/deberta-v3-base":
         encoder: Config = _DEBERTA_V3_BASE
     elif Path(base).is_dir():

@@ -116,7 +116,8 @@ def round_matrix(weight: Tensor, samples: list[Tensor], paired: bool) -> Rounded
     inputs -= centre
     # As in SmoothQuant, inputs and weights share each channel's range evenly.
     gains = (_sizes(weight) / _sizes(inputs)).sqrt()
-    weight, inputs = _rotate(weight / gains), _rotate(inputs * gains)
+    weight = _rotate(weight / gains)
+    inputs = _rotate(inputs * gains)
     largest = weight.abs().amax(1)
     if paired:
         largest = largest.maximum((weight[:, ::2] + weight[:, 1::2]).abs().amax(1))

@@ -31,7 +31,8 @@ def train_prefilter(
     held_out = kept[: _held_out_count(len(kept), recall)]
     hidden = {texts[row][:CHARACTERS] for row in held_out.tolist()}
     is_hidden = np.array([text[:CHARACTERS] in hidden for text in texts])  # Copies are hidden too.
-    seen, unseen = np.flatnonzero(~is_hidden).tolist(), np.flatnonzero(is_hidden).tolist()
+    seen = np.flatnonzero(~is_hidden).tolist()
+    unseen = np.flatnonzero(is_hidden).tolist()
     if len(seen) < 2:
         raise EdusieveError("The sample's pages all start alike. Pass more varied --input.")
 
@@ -57,7 +58,9 @@ def focused(scores: np.ndarray, keep: Keep) -> np.ndarray:
 
 
 def require_enough(scores: np.ndarray, keep: Keep, recall: float) -> None:
-    pages, kept, needed = len(scores), int(keep(scores).sum()), kept_needed(recall)
+    pages = len(scores)
+    kept = int(keep(scores).sum())
+    needed = kept_needed(recall)
     if pages and kept == pages:
         raise EdusieveError(
             f"All {pages:,} pages of the sample are kept ({keep}), so there is nothing to learn "

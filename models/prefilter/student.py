@@ -32,7 +32,8 @@ class WordVectors:
     """
 
     def __init__(self, tokenizer: str, vectors: np.ndarray) -> None:
-        self.tokenizer, self.vectors = tokenizer, np.asarray(vectors, np.float32)
+        self.tokenizer = tokenizer
+        self.vectors = np.asarray(vectors, np.float32)
         self._ids = _WordIds(Tokenizer.from_str(tokenizer))
 
     @classmethod

@@ -84,7 +84,8 @@ def learn(
     All state is in `labels`, so a run resumes from any point. `prompt` is the prompt's embedding.
     """
     while labels.room:
-        done, passed = int(labels.asked.sum()), labels.passed
+        done = int(labels.asked.sum())
+        passed = labels.passed
         count = max(method.batch, done // 20)
         how = method.selection
         if how == "random":
@@ -135,7 +136,8 @@ def narrow(
     margins: np.ndarray, passes: np.ndarray, low: float, high: float, pool: int, width: float
 ) -> tuple[float, float]:
     """The thresholds whose error may still be the least. `width` scales the confidence bound."""
-    order, seen = np.argsort(margins), len(margins)
+    order = np.argsort(margins)
+    seen = len(margins)
     # Threshold k lies between edges k and k + 1, and drops the k lowest pages.
     edges = np.concatenate([[-np.inf], margins[order], [np.inf]])
     error = np.concatenate([[0], np.cumsum(np.where(passes[order], 1, -1))]) / seen

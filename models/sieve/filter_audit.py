@@ -24,7 +24,8 @@ _CALL_SHARES = {
 # A band's log odds of PASS are taken to lie about this near a line that falls with its rank.
 _SCATTER = 1.2
 _LOG_ODDS = np.linspace(-14, 8, 111)
-_LEVELS, _SLOPES = np.linspace(-6, 6, 49), np.linspace(0, 3.5, 22)
+_LEVELS = np.linspace(-6, 6, 49)
+_SLOPES = np.linspace(0, 3.5, 22)
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,10 @@ def _pass_rates(
 
 def _figures(pages: np.ndarray, rates: np.ndarray, kept: np.ndarray) -> dict[str, np.ndarray]:
     passing, failing = pages * rates, pages * (1 - rates)
-    hits, misses = passing[..., kept].sum(-1), passing[..., ~kept].sum(-1)
-    wrongly_kept, rightly_dropped = failing[..., kept].sum(-1), failing[..., ~kept].sum(-1)
+    hits = passing[..., kept].sum(-1)
+    misses = passing[..., ~kept].sum(-1)
+    wrongly_kept = failing[..., kept].sum(-1)
+    rightly_dropped = failing[..., ~kept].sum(-1)
     recall = hits / (hits + misses)
     return {
         "precision": hits / np.maximum(hits + wrongly_kept, 1e-9),

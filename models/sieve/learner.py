@@ -76,7 +76,8 @@ class Learner:
         model = Head(inner, inner_bias, mixing @ fitted.weight, bias)
         margins = model(self.pool)
         # Fitting pushed the labelled pages away from the boundary. New pages will not be.
-        seen, unseen = margins[pages], self._unseen_margins(features, passes)
+        seen = margins[pages]
+        unseen = self._unseen_margins(features, passes)
         margins[pages] = unseen
         # Cross-validated margins mostly calibrate better, unless all the labels are toss-ups. Take
         # the steeper line: one that is too flat finds PASS all over the pool, which is worse.
@@ -98,7 +99,8 @@ class Learner:
     def _square(self) -> Linear:
         """An embedding's squared length: constant if it is layer-normed, or else nearly linear."""
         sample = self.pool[:_SAMPLE].astype(np.float64)
-        squares, centre = np.square(sample).sum(1), sample.mean(0)
+        squares = np.square(sample).sum(1)
+        centre = sample.mean(0)
         sample -= centre
         ridge = self._spread**2 * np.eye(len(centre))
         weight = np.linalg.solve(sample.T @ sample + ridge, sample.T @ (squares - squares.mean()))
@@ -117,7 +119,8 @@ def _best_cut(margins: np.ndarray, chance: Linear) -> float:
     """The margin with the best expected mix of F1 and balanced accuracy on the pool."""
     order = np.argsort(-margins)
     hits = np.cumsum(expit(chance(margins[order, None])))
-    kept, passing = np.arange(1, len(order) + 1), hits[-1]
+    kept = np.arange(1, len(order) + 1)
+    passing = hits[-1]
     f1 = 2 * hits / (kept + passing)
     balanced = (hits / passing + 1 - (kept - hits) / (len(order) - passing)) / 2
     last = int(np.argmax((f1 + _BALANCE * balanced)[:-1]))
@@ -138,7 +141,8 @@ def _minimise(
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         weight, bias = parameters[:-1], parameters[-1]
         margin = sign * (features @ weight + bias)
-        surprise, wrong = np.logaddexp(0, -margin), expit(-margin)
+        surprise = np.logaddexp(0, -margin)
+        wrong = expit(-margin)
         focus = weights * wrong**gamma
         slope = -sign * focus * (wrong + gamma * (1 - wrong) * surprise)
         gradient = np.append(slope @ features + penalty * weight, slope.sum())

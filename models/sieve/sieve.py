@@ -107,7 +107,8 @@ class Sieve:
     def require_both_verdicts(self) -> None:
         if self.labels.has_both:
             return
-        count, passed = len(self.labels.passes), self.labels.passed
+        count = len(self.labels.passes)
+        passed = self.labels.passed
         if not self.oracle.budget:
             raise EdusieveError(
                 "With --budget 0 the labels must hold both PASS and FAIL, and they have "

@@ -53,7 +53,9 @@ def macro_f1(labels: np.ndarray, scores: np.ndarray) -> float:
 
 def class_report(matrix: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     """scikit-learn's classification report, from counts. As there, 0/0 is 0."""
-    right, support, predicted = np.diag(matrix), matrix.sum(1), matrix.sum(0)
+    right = np.diag(matrix)
+    support = matrix.sum(1)
+    predicted = matrix.sum(0)
     figures = {
         "precision": right / np.maximum(predicted, 1),
         "recall": right / np.maximum(support, 1),

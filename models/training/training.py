@@ -97,7 +97,8 @@ def train_head(
     if recipe.published:
         return trained
     slope, offset = calibration(labels[trained.rows], trained.scores)
-    head, scores = trained.head.rescaled(slope, offset), trained.scores * slope + offset
+    head = trained.head.rescaled(slope, offset)
+    scores = trained.scores * slope + offset
     return replace(trained, head=head, scores=scores)
 
 
@@ -180,7 +181,8 @@ def fit_default(
     centre, spread = sample.mean(0), sample.std(0)
     # One scale for all dimensions, so that a nearly constant one is not blown up.
     scale = float(np.sqrt(np.mean(spread**2))) or 1.0
-    mean, deviation = float(labels[rows].mean()), float(labels[rows].std()) or 1.0
+    mean = float(labels[rows].mean())
+    deviation = float(labels[rows].std()) or 1.0
 
     width = embeddings.shape[1]
     units = min(_UNITS, most_units(embeddings))

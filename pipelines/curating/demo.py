@@ -8,7 +8,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.cli import console
 from edusieve.pipelines.running.options import RunOptions
 from edusieve.transforms.inputs import storage
-from edusieve.transforms.outputs.totals import totals
+from edusieve.transforms.outputs.manifest import totals
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import Output
 

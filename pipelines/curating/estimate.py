@@ -124,7 +124,8 @@ def _try(options: CurateOptions, runner: Runner, drawn: pa.Table, pages: int) ->
         WriteShards(job).work(Order(entry, entry.columns, ()))
         cutting = time.perf_counter() - started
         manifest = output.read_json(MANIFEST)
-    last, size = manifest["last_run"], sum(shard["bytes"] for shard in manifest["shards"])
+    last = manifest["last_run"]
+    size = sum(shard["bytes"] for shard in manifest["shards"])
     # If no page reached a model, that pass only reads, as the cut does.
     scoring = last["scored"] / last["pages_per_second"] if last["pages_per_second"] else cutting
     return Trial(pages, manifest["pages"]["kept"], size, scoring, cutting)

@@ -41,7 +41,8 @@ def inherit(
 
     run, files = options.run, None
     if not run.input:
-        run, files = replace(run, input=_joined(lenders, "inputs")), _held(lenders)
+        run = replace(run, input=_joined(lenders, "inputs"))
+        files = _held(lenders)
     if files is None and not run.exclude:
         run = replace(run, exclude=_joined(lenders, "exclude"))
     return replace(options, run=run, asked=asked, models=models, **prefilter), files

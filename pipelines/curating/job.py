@@ -7,8 +7,7 @@ from edusieve.models.classifiers import loading
 from edusieve.models.classifiers.interface import Classifier
 from edusieve.models.classifiers.source import PUBLISHED
 from edusieve.models.errors import EdusieveError
-from edusieve.models.inference.compute import Compute
-from edusieve.models.inference.gpus import chosen_gpus
+from edusieve.models.inference.compute import Compute, chosen_gpus
 from edusieve.models.prefilter.prefilter import Prefilter
 from edusieve.pipelines.curating.chunk_size import usual_chunk_size
 from edusieve.pipelines.curating.options import CurateOptions, Model
@@ -23,7 +22,7 @@ from edusieve.transforms.engine.tasks import PAGE_BYTES
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.inputs.aside import Aside
 from edusieve.transforms.inputs.formats import InputFile
-from edusieve.transforms.outputs.scores import ScoreReport
+from edusieve.transforms.outputs.report import ScoreReport
 from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.conditions import Threshold
 from edusieve.transforms.stages.decontaminate import Decontaminate
@@ -141,7 +140,8 @@ def _in_full(
 
 def _check_output(recipe: CurateRecipe, earlier: Lender) -> None:
     if made := recipe.differences(earlier.settings):
-        url, made = earlier.output.url, made.replace(ANOTHER_MODEL, _its_models(earlier))
+        url = earlier.output.url
+        made = made.replace(ANOTHER_MODEL, _its_models(earlier))
         reusable = not _unusable_scores(recipe, earlier)
         hint = f", with --scores {url} so that no page is scored twice" if reusable else ""
         raise EdusieveError(f"{url} was made with {made}. Use a new --output{hint}.")

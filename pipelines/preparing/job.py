@@ -84,7 +84,8 @@ def make_job(
         ReplaceAddresses() if recipe.replace_addresses else None,
         tokens.CountTokens(),
     ]
-    run, fetches = options.run, any(file.is_named for file in files)
+    run = options.run
+    fetches = any(file.is_named for file in files)
     return Job(
         recipe,
         tuple(filter(None, stages)),

@@ -51,7 +51,8 @@ class FlinkJob:
 
     def _look(self, what: str) -> Any:
         """Flink answers 503 while it elects a leader, and 404 until that has the job back."""
-        deadline, warned = time.monotonic() + _PATIENCE_SECONDS, False
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        warned = False
         while True:
             try:
                 return self._job.get(f"v1/jobs/{self.job_id()}/{what}")

@@ -54,7 +54,8 @@ def dry_run(job: Job, ledger: Ledger, forgetting: list[str], estimate: Estimate 
     entries = sorted((e for e in ledger.having(*LIVE) if e.listed), key=lambda entry: entry.url)
     leads = Leads([ledger, *map(Ledger, job.lenders)])
     due = {entry.id for entry in ProcessChunks(job).stale(ledger)}
-    count, counts = partial(_count, job, ledger, leads, due), list[Count]()
+    count = partial(_count, job, ledger, leads, due)
+    counts = list[Count]()
     did, do = ("scored", "score") if job.find(Score) else ("cleaned", "clean")
     with ThreadPoolExecutor(16) as pool:
         for entry, found in zip(entries, pool.map(count, entries), strict=True):
@@ -103,7 +104,8 @@ def _count(
     rows = len(rows_of(ledger, entry))
     if entry.id not in due:
         return Count(entry, rows, rows, True)
-    score, counts = job.find(Score), []
+    score = job.find(Score)
+    counts = []
     for by_source in zip(*score.saved, strict=True) if score else ():
         found = [(lead, by_source[lead.source].count(entry.key)) for lead in leads(entry)]
         in_parts = sum(count for lead, count in found if lead.rows is not None)

@@ -14,8 +14,7 @@ from edusieve.models.classifiers.interface import Classifier
 from edusieve.models.classifiers.source import pinned_path
 from edusieve.transforms.engine import pool
 from edusieve.transforms.engine.job import Job
-from edusieve.transforms.engine.pool import Pool
-from edusieve.transforms.engine.worker import Seat
+from edusieve.transforms.engine.pool import Pool, Seat
 from edusieve.transforms.stages.score import Score
 from edusieve.transforms.state.ledger import Ledger
 
@@ -31,14 +30,17 @@ _CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 @contextmanager
 def working(job: Job, ledger: Ledger, workers: int | None) -> Iterator[None]:
     """Meanwhile, the local runner's steps have processes. `workers` is the option's value."""
-    score, gpus, available = job.find(Score), job.running.gpus, cores()
+    score = job.find(Score)
+    gpus = job.running.gpus
+    available = cores()
     classifiers = score.models.classifiers if score else ()
     lock_bound = all(classifier.holds_lock for classifier in classifiers)
     on_cores = on_models = core_pool(ledger, workers, classifiers * lock_bound, job.running.limit)
     many = len(ledger.entries) > _MOST_FILES
     del ledger
     if gpus:
-        share, helpers = max(1, available // len(gpus)), len(on_cores.seats) // len(gpus)
+        share = max(1, available // len(gpus))
+        helpers = len(on_cores.seats) // len(gpus)
         on_models = Pool([Seat(share, gpu, helpers if helpers > 1 else 0) for gpu in gpus])
         log.info("Using one process on each of the GPUs %s.", ", ".join(gpus))
     elif not (workers or lock_bound):

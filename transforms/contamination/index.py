@@ -94,7 +94,8 @@ class _Block:
 
     def can_match(self, common: np.ndarray) -> np.ndarray:
         """For each item, whether a page with all of it would give enough evidence."""
-        edges, lengths = self.first_words[self.first_parts], np.diff(self.first_words)
+        edges = self.first_words[self.first_parts]
+        lengths = np.diff(self.first_words)
         shared = np.minimum(_sums(self.weights * common, edges), judging.COMMON_EVIDENCE)
         questions = self.first_parts[:-1]
         has_own = _sums(~common, self.first_words)[questions] > 0
@@ -140,9 +141,11 @@ class Index:
     def search(self, texts: Texts) -> Iterator[tuple[int, Finding]]:
         """The row of each item that a text holds, and its place among all the texts' words."""
         for item, first, last in self._candidates(texts.owners, texts.anchors):
-            owner, reach = texts.owners[first], int(self._reach[item])
+            owner = texts.owners[first]
+            reach = int(self._reach[item])
             lowest, highest = np.searchsorted(texts.owners, [owner, owner + 1]).tolist()
-            start, stop = max(lowest, first - reach), min(highest, last + reach)
+            start = max(lowest, first - reach)
+            stop = min(highest, last + reach)
             block = int(np.searchsorted(self._firsts, item, side="right")) - 1
             sought = self._blocks[block].sought(item - self._firsts[block])
             if found := sought.find(texts, start, stop):
@@ -158,7 +161,8 @@ class Index:
         counts = high - low
         items = self._items[np.repeat(high - counts.cumsum(), counts) + np.arange(counts.sum())]
         order = np.argsort(items, kind="stable")
-        items, places = items[order], np.repeat(places, counts)[order]
+        items = items[order]
+        places = np.repeat(places, counts)[order]
         apart = np.diff(places, prepend=0) > self._reach[items]
         apart |= (np.diff(items, prepend=-1) != 0) | (np.diff(owners[places], prepend=-1) != 0)
         firsts = np.flatnonzero(apart)
@@ -185,7 +189,8 @@ class Index:
         pairs.sort()
         items, anchors = pairs.view("<u4").reshape(-1, 2).T
         rare = ~is_among(anchors, _frequent(anchors.copy(), _MOST_ITEMS))
-        self._anchors, self._items = anchors[rare], items[rare].view(np.int32)
+        self._anchors = anchors[rare]
+        self._items = items[rare].view(np.int32)
         # How many of its anchors a page must have. An item that has none is not indexed.
         counts = np.bincount(self._items, minlength=self._firsts[-1])
         self._needed = np.digitize(counts, [1, 4, 10])

@@ -92,7 +92,8 @@ class Sought(NamedTuple):
         return best and Finding(best.score, start + best.first, start + best.last)
 
     def _weigh(self, page: list[int], asked: Found, runs_on: bool) -> Finding | None:
-        question, end = self.question, max(asked.values()) + 1
+        question = self.question
+        end = max(asked.values()) + 1
         answered = self._answers(page, end)
         # By place, so that a word counts once though several answers have it.
         own: dict[int, int] = {}

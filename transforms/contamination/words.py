@@ -24,7 +24,8 @@ class Texts:
     def __init__(self, texts: Sequence[str]) -> None:
         self._texts = texts
         words = hash_words(texts, numbers_alike=False)
-        self.words, self.owners = words.hashes.astype(np.uint32), words.owners
+        self.words = words.hashes.astype(np.uint32)
+        self.owners = words.owners
         self.starts, self.stops = words.starts, words.starts + words.lengths
         # A word weighs its letters, since long words are rare ones. A number is rarer still.
         is_number = (words.initials >= ord("0")) & (words.initials <= ord("9"))

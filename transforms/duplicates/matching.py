@@ -153,7 +153,8 @@ def _earlier(plan: Plan, span: Span, texts: np.ndarray) -> tuple[np.ndarray, np.
     """Whether each text survived in this file, and the text that stood for it."""
     survived = np.zeros(len(texts), bool)
     survivor_texts = texts.copy()
-    digests, lender = span.source.earlier.split(), span.source.lender
+    digests = span.source.earlier.split()
+    lender = span.source.lender
     saved = replace(plan.saved, folder=Folder(lender)) if lender else plan.saved
     own = span.rows.start // plan.saved.span_rows
     # In an edited file, a text may have come from any span.

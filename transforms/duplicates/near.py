@@ -83,7 +83,8 @@ def choose(plan: Plan, part: int) -> None:
     """A page is in one family only, so going through each in order tells who survives."""
     members = plan.exchange.receive("families", part)
     members = members.sort_by([("family", "ascending"), ("page", "ascending")])
-    families, sketches = members["family"].to_numpy(), unpack(members["sketch"])
+    families = members["family"].to_numpy()
+    sketches = unpack(members["sketch"])
     parents = positions(members["parent"], members["page"])
     survivor_of = np.arange(len(members))
     for family, indices in groupby(range(len(members)), key=families.__getitem__):

@@ -54,7 +54,8 @@ def hash_words(texts: Sequence[str], *, numbers_alike: bool = True) -> Words:
     lengths = np.diff(firsts, append=len(places))
     offsets = np.arange(len(places)) - np.repeat(firsts, lengths)
     weighted = letters.take(places) * _WEIGHTS.take(offsets & 63)
-    text_starts, starts = np.cumsum([1, *(len(text) + 1 for text in texts)]), places[firsts]
+    text_starts = np.cumsum([1, *(len(text) + 1 for text in texts)])
+    starts = places[firsts]
     owners = np.searchsorted(text_starts[1:], starts, side="right")
     hashes = mix(np.add.reduceat(weighted, firsts))
     return Words(hashes, owners, starts - text_starts[owners], lengths, letters.take(starts))
@@ -86,7 +87,8 @@ def _alphabet(numbers_alike: bool) -> tuple[np.ndarray, np.ndarray]:
         elif category[0] in "PSZ" or category == "Cc":
             kinds[code] = _SPACE
         elif category == "Nd":
-            plain[code], kinds[code] = _ZERO if numbers_alike else code, _LETTER
+            plain[code] = _ZERO if numbers_alike else code
+            kinds[code] = _LETTER
         elif category != "Cn":
             base, *marks = list(unicode.normalize("NFD", character))
             if all(unicode.category(mark) == "Mn" for mark in marks):

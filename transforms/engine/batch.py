@@ -60,7 +60,8 @@ class Pages:
     """The pages of a batch that no earlier stage has dropped. Every list has an item for each."""
 
     def __init__(self, batch: Batch, columns: Mapping[str, pa.DataType]) -> None:
-        self.batch, self.rows = batch, np.flatnonzero(batch.kept)
+        self.batch = batch
+        self.rows = np.flatnonzero(batch.kept)
         self._columns = columns
 
     def __len__(self) -> int:

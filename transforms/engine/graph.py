@@ -48,7 +48,8 @@ def _commit_and_plan(
     """The items of the following phase, and a None, by which the next commit runs without any."""
     output = (following or finished[0]).output
     output.check_claim()
-    ledger, results = Ledger(output), [result for result in gathered[1] if result is not None]
+    ledger = Ledger(output)
+    results = [result for result in gathered[1] if result is not None]
     for phase in finished:
         phase.conclude(ledger, results)
         results = []

@@ -115,7 +115,8 @@ def gather(output: Output) -> Progress | None:
     """That of the latest phase to begin."""
     if (phase := output.read_json(f"{_folder(output)}/phase.json")) is None:
         return None
-    counts, updated = Counter(phase["totals"]), phase["began"]
+    counts = Counter(phase["totals"])
+    updated = phase["began"]
     for worker in filter(None, map(output.read_json, output.sizes(f"{_folder(output)}/workers"))):
         counts.update(worker["counts"].get(phase["label"], {}))
         updated = max(updated, worker["updated"])

@@ -64,7 +64,8 @@ class Recipe:
         phrases = []
         # Of rivals such as --threshold and --keep, only the one that it had is worth naming.
         for one in [one for one in changed if stored.get(one.name) is not None] or changed[:1]:
-            old, said = stored.get(one.name), one.metadata["said"]
+            old = stored.get(one.name)
+            said = one.metadata["said"]
             usual = f"{flag(one.name)} {shlex.quote(str(old))}".removesuffix(" True")
             usual = f"no {flag(one.name)}" if old is None else usual
             phrases.append(said(old, getattr(self, one.name)) if said else usual)

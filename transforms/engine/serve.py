@@ -12,12 +12,13 @@ from contextlib import suppress
 from typing import Any
 
 from edusieve.transforms.engine import pool
-from edusieve.transforms.engine.worker import Seat
+from edusieve.transforms.engine.pool import Seat
 
 
 class _Replies:
     def __init__(self) -> None:
-        self._stream, self._lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+        self._stream = os.fdopen(os.dup(1), "wb")
+        self._lock = threading.Lock()
         os.dup2(2, 1)  # What a library prints must not fall among the replies.
 
     def send(self, number: int, value: Any) -> None:
@@ -47,7 +48,8 @@ def _portable(error: BaseException) -> BaseException:
 
 
 def serve(depth: int, helpers: int) -> None:
-    replies, threads = _Replies(), ThreadPoolExecutor(depth)
+    replies = _Replies()
+    threads = ThreadPoolExecutor(depth)
     handler = logging.handlers.QueueHandler(replies)  # type: ignore[arg-type]
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[handler])
     logging.captureWarnings(True)

@@ -1,9 +1,12 @@
 """A stage does one thing to pages. The engine saves, counts and reports what it did."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from types import MappingProxyType
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +15,8 @@ from edusieve.transforms.engine.batch import Batch, Pages
 from edusieve.transforms.engine.tasks import Task
 from edusieve.transforms.state.chunks import Speed, Work
 from edusieve.transforms.state.entries import Entry
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -86,3 +91,15 @@ def reasons_of(stages: Iterable[Stage]) -> dict[str, str]:
     for own in (stage.reasons for stage in stages):
         reasons |= own if isinstance(own, Mapping) else {one: one for one in own}
     return reasons
+
+
+def once_a_process(load: Callable[..., T]) -> Callable[..., T]:
+    """Like `cache`, but a worker's other threads wait for the first to finish loading."""
+    cached: Any = cache(load)
+    lock = threading.Lock()
+
+    def get(*arguments: Hashable) -> T:
+        with lock:
+            return cached(*arguments)
+
+    return get

@@ -44,7 +44,8 @@ class Statistics:
 
     def add(self, batch: Batch) -> None:
         """Count each page once, as kept or under its reason."""
-        kept, tokens = batch.kept, token_counts(batch.table)
+        kept = batch.kept
+        tokens = token_counts(batch.table)
         outcomes = np.where(kept, "kept", batch.reasons)
         for outcome in set(outcomes):
             self.counts["pages"][outcome] += int((outcomes == outcome).sum())
@@ -79,7 +80,9 @@ class Statistics:
         if ranks is None:
             # The hash of its text makes each page's rank random, yet the same in every run.
             ranks = batch.text_hash >> np.uint64(11)
-        rows, kept, most = np.flatnonzero(among), batch.kept, _room(stratum)
+        rows = np.flatnonzero(among)
+        kept = batch.kept
+        most = _room(stratum)
         for row in rows[np.argsort(ranks[rows], kind="stable")].tolist():
             best = self.excerpts[stratum]
             if len(best) == most and ranks[row] > best[-1].rank:
@@ -98,7 +101,8 @@ class Statistics:
         for group, counter in other.counts.items():
             self.counts[group].update(counter)
         for stratum, pages in other.excerpts.items():
-            own, room = self.excerpts[stratum], _room(stratum)
+            own = self.excerpts[stratum]
+            room = _room(stratum)
             if len(own) < room or (pages and pages[0].rank <= own[-1].rank):
                 self.excerpts[stratum] = _lowest(own + pages)[:room]
         for name, (low, high) in other.ranges.items():

@@ -65,9 +65,11 @@ def divide(
     entries: list[Entry], ledgers: Sequence[Ledger], chunk_size: int, workers: int
 ) -> list[Task]:
     """The tasks of the first ledger's run. Every file gets one, so that it has a result."""
-    leads, tasks = Leads(ledgers), []
+    leads = Leads(ledgers)
+    tasks = []
     for entry in entries:
-        found, share = leads(entry), rows_of(ledgers[0], entry) or range(0)
+        found = leads(entry)
+        share = rows_of(ledgers[0], entry) or range(0)
         if not entry.task_starts:  # Its length is not known.
             tasks.append(Task(entry, 0, entry.limit, found))
             continue
@@ -93,7 +95,8 @@ class Leads:
     """Where a file's chunks may be saved. Of many parts, only the one that had a chunk is asked."""
 
     def __init__(self, ledgers: Sequence[Ledger]) -> None:
-        self._ledgers, self._hints = ledgers, [Hints(ledger) for ledger in ledgers]
+        self._ledgers = ledgers
+        self._hints = [Hints(ledger) for ledger in ledgers]
         self._parts = {source for source, one in enumerate(ledgers) if source and PART in one.notes}
         self._holders: defaultdict[str, list[int]] = defaultdict(list)
         for source in sorted(self._parts):
@@ -101,7 +104,8 @@ class Leads:
                 self._holders[entry.key].append(source)
 
     def __call__(self, entry: Entry) -> tuple[Lead, ...]:
-        holders, leads = self._holders.get(entry.key, []), []
+        holders = self._holders.get(entry.key, [])
+        leads = []
         for source, hints in enumerate(self._hints):
             if source not in self._parts:
                 leads.append(Lead(source, hints(entry)))

@@ -138,7 +138,8 @@ class Megatron(Tokens):
     wide_type = "<i4"
 
     def write_index(self, lengths: np.ndarray, *paths: Path) -> None:
-        count, width = len(lengths), self.dtype.itemsize
+        count = len(lengths)
+        width = self.dtype.itemsize
         with paths[0].open("wb") as file:
             type_code = 8 if width == 2 else 4
             file.write(struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, type_code, count, count + 1))

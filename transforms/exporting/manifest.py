@@ -79,7 +79,8 @@ def conclude(export: Export, ledger: Ledger, shards: list[Json], columns: pa.Sch
 
 
 def publish(export: Export, ledger: Ledger, *, ended: bool = True) -> Json:
-    output, exported = export.output, ledger.notes.get("exported")
+    output = export.output
+    exported = ledger.notes.get("exported")
     output.check_claim()
     # A killed worker leaves pages in SCRATCH.
     for folder in (WORK, SCRATCH, THIS_RUN) if exported else ():

@@ -111,7 +111,8 @@ def shuffled(tables: Iterable[pa.Table], path: Path, random: RandomState) -> Ite
     """Any number of pages in a random order, through a local file at `path`."""
     pages = (Placed(one, np.full(len(one), ""), np.ones(len(one), np.int64)) for one in tables)
     runs = [Run(str(path), edges) for edges in write(pages, path, random, compress=False)[""]]
-    count, turns = math.ceil(path.stat().st_size / _HELD_BYTES), random.randint(2**31)
+    count = math.ceil(path.stat().st_size / _HELD_BYTES)
+    turns = random.randint(2**31)
     for number in range(count):
         if held := list(read(cross_section(runs, number, count, RandomState(turns)))):
             table = pa.concat_tables(held).combine_chunks()

@@ -123,7 +123,9 @@ class Download(io.RawIOBase):
 
     def __init__(self, url: str, *, may_be_wrong: bool = False) -> None:
         """A URL that `may_be_wrong` gets only a few tries, unless its server says it is busy."""
-        self._url, self._may_be_wrong, self._watcher = url, may_be_wrong, _watcher.get()
+        self._url = url
+        self._may_be_wrong = may_be_wrong
+        self._watcher = _watcher.get()
         self._position, self._by_range = 0, False
         self._stream: Any = None
 

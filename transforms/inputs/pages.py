@@ -40,7 +40,8 @@ class Slicer:
     """Hands out the rows of a stream of tables, wherever those begin and end."""
 
     def __init__(self, tables: Iterator[pa.Table]) -> None:
-        self._tables, self._rest = tables, pa.table({})
+        self._tables = tables
+        self._rest = pa.table({})
 
     def take(self, rows: int) -> Iterator[pa.Table]:
         """The next so many rows, or fewer where the stream ends."""
@@ -76,7 +77,8 @@ class PageReader:
             self._tables = formats.read(
                 self._file, start=start, stop=self._stop, columns=self._columns, types=self._types
             )
-            self._slicer, self._row = Slicer(self._tables), start
+            self._slicer = Slicer(self._tables)
+            self._row = start
         self._row += sum(map(len, self._slicer.take(start - self._row)))
         for table in self._slicer.take(stop - start):
             self._row += len(table)

@@ -21,7 +21,8 @@ class _Blocks:
     """The ranges fetched last, by version of a file."""
 
     def __init__(self, room: int) -> None:
-        self._room, self._lock = room, threading.Lock()
+        self._room = room
+        self._lock = threading.Lock()
         self._held: deque[tuple[object, int, bytes]] = deque(maxlen=256)
 
     def find(self, version: object, start: int, stop: int) -> tuple[int, bytes] | None:

@@ -132,7 +132,8 @@ def _rows(
     """Each of `rows` as a table, reading only the parts of the file that hold them."""
     for _, group in groupby(sorted(rows), key=partial(bisect_right, layout.seek_rows)):
         wanted = np.array(list(group))
-        at, stop = int(wanted[0]), int(wanted[-1]) + 1
+        at = int(wanted[0])
+        stop = int(wanted[-1]) + 1
         for table in formats.read(file, start=at, stop=stop, columns=columns, types=layout.schema):
             for row in wanted[(wanted >= at) & (wanted < at + len(table))].tolist():
                 yield row, table.slice(row - at, 1)

@@ -69,7 +69,8 @@ class LabelFile:
         written = oracle.answers.written(self.name)
         # A row that the user deleted stays away, unless the whole file was deleted.
         skipped = {page_key(row["text"]) for row in rows} | (written if before else set())
-        new, labelled = [], set()
+        new = []
+        labelled = set()
         for page in pages:
             answer = oracle.saved(page.text)
             if answer and answer.label is not None:

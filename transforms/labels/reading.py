@@ -144,7 +144,9 @@ def read_labels(
 
 def _read(source: LabelSource, skip_unlabelled: bool) -> LabelledTexts:
     """One file's labels. It is `yes_no` if any is a word or a boolean, which is still 1 or 0."""
-    values, keys, rows = array("d"), array("q"), array("q")
+    values = array("d")
+    keys = array("q")
+    rows = array("q")
     words, blank, unlabelled = False, 0, 0
     for row, text, label, _ in source.rows():
         if text is None:

@@ -73,7 +73,9 @@ class Distribution:
 
     def best(self, pages: int) -> tuple[str, int | None]:
         """The bin in which the best so many pages end, and about how many tokens they have."""
-        bins, tokens, total = self.counts("bins"), self.counts("bins_tokens"), 0.0
+        bins = self.counts("bins")
+        tokens = self.counts("bins_tokens")
+        total = 0.0
         for key in sorted(+bins, reverse=not self.wants_low):
             total += tokens[key] * min(1, pages / bins[key])
             if (pages := pages - bins[key]) <= 0:

@@ -156,7 +156,8 @@ def _count(statistics: Statistics, measures: np.ndarray, thresholds: Thresholds)
         if rule.name in thresholds:
             ladder = np.array(_ladder(rule, thresholds[rule.name]))
             bins = rule.drops(measures[:, n, None], ladder).sum(axis=1).astype(str)
-            measured, others_keep = bins[~np.isnan(measures[:, n])], bins[passes_others[:, n]]
+            measured = bins[~np.isnan(measures[:, n])]
+            others_keep = bins[passes_others[:, n]]
             statistics.counts[f"measured:{rule.name}"].update(measured.tolist())
             statistics.counts[f"otherwise_kept:{rule.name}"].update(others_keep.tolist())
 

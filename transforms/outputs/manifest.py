@@ -6,12 +6,14 @@ from collections import Counter
 from edusieve.transforms.engine.job import Job, Manifest
 from edusieve.transforms.engine.statistics import Statistics
 from edusieve.transforms.inputs import schemas
-from edusieve.transforms.outputs.totals import totals
 from edusieve.transforms.stages.users import UserStage
 from edusieve.transforms.state.entries import DROPPED_AS, LIVE, Status
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import FORMAT, MANIFEST
 from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, KEPT
+
+_TOTALS = "_state/statistics.json"
+_MOST_SITES = 50_000
 
 
 def begin(job: Job, ledger: Ledger) -> None:
@@ -35,7 +37,8 @@ def _as_json(value: object) -> str:
 
 def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
     receipts, counts = ledger.receipts, statistics.counts
-    inputs, dropped = [], Counter(counts["pages"])
+    inputs = []
+    dropped = Counter(counts["pages"])
     for entry in sorted(ledger.having(*LIVE), key=lambda entry: entry.url):
         item = {"path": entry.url, "rows": entry.rows, "partial": entry.limit is not None}
         item |= {"dropped_as": reason} if (reason := DROPPED_AS.get(entry.status)) else {}
@@ -46,8 +49,10 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
             dropped[reason] += entry.rows
             inputs.append(item | {"kept": 0, "shards": []})
     shards = sorted((s for r in receipts.values() for s in r.shards), key=lambda s: s.path)
-    owed, columns = [*ledger.having(Status.TAKEN), *ledger.with_shards()], ledger.columns()
-    own, running = job.report.describe(job, ledger, statistics), job.running
+    owed = [*ledger.having(Status.TAKEN), *ledger.with_shards()]
+    columns = ledger.columns()
+    own = job.report.describe(job, ledger, statistics)
+    running = job.running
     verified = ledger.notes["work"].get("damaged", 0) if running.verify else None
     thinned = set(ledger.notes.get("thinned_shards", []))
     removed = ledger.notes["work"].get("removed", 0)
@@ -81,3 +86,22 @@ def describe(job: Job, ledger: Ledger, statistics: Statistics) -> Manifest:
         "dropped_shards": [vars(shard) for shard in shards if shard.folder == DROPPED],
         "contaminated_shards": [vars(shard) for shard in shards if shard.folder == CONTAMINATED],
     }
+
+
+def totals(ledger: Ledger, *, save: bool = True) -> Statistics:
+    """The whole output's statistics. They are saved, so that a run merges only its new receipts."""
+    versions = {ledger.receipt_versions[entry_id]: entry_id for entry_id in ledger.receipts}
+    saved = ledger.output.read_json(_TOTALS)
+    counted = set(saved["receipts"]) if saved else set()
+    if not counted <= versions.keys():  # A file's share cannot be taken out again.
+        counted = set()
+    whole = Statistics.from_json(saved["statistics"]) if counted else Statistics()
+    new = [entry_id for version, entry_id in versions.items() if version not in counted]
+    for _, record in ledger.records(new):
+        whole.merge(Statistics.from_json(record["statistics"]))
+        if len(whole.counts["sites"]) > 2 * _MOST_SITES:
+            whole.keep_sites(_MOST_SITES)
+    if save and (new or (saved and not counted)):
+        statistics = whole.to_json(sites=2 * _MOST_SITES)
+        ledger.output.write_json(_TOTALS, {"receipts": list(versions), "statistics": statistics})
+    return whole

@@ -29,7 +29,8 @@ def other_cuts(url: str, manifest: dict[str, Any], scores: Distribution) -> Iter
     alone = len(manifest["models"]) == 1
     mark = "" if alone and measure.label is None else f"{measure.sql}-"
 
-    column, low = measure.column.removesuffix("score") + "int_score", scores.wants_low
+    column = measure.column.removesuffix("score") + "int_score"
+    low = scores.wants_low
     for edge in range(1, 6) if measure.label is None else ():  # It lies just below this grade.
         grade = 5 - edge if low else edge
         rule = f"{column} {'<=' if low else '>='} {grade}"

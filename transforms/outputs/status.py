@@ -21,7 +21,8 @@ def status_of(url: str) -> dict[str, Any] | None:
         if (record := Output(url).record()) is None:
             return None
     output = Output(url, record["run"])
-    manifest, ledger = output.read_json(MANIFEST) or {}, Ledger(output, _MOST_READ)
+    manifest = output.read_json(MANIFEST) or {}
+    ledger = Ledger(output, _MOST_READ)
     last = manifest.get("last_run", {})
     phase = None if last.get("id") == output.run else progress.gather(output)
     updated = phase.updated if phase else record.get("started", 0)

@@ -66,10 +66,12 @@ def measures(column: str, labels: list[str], rules: Sequence[str | None]) -> lis
 
     The first of the `rules` that depends on a measure says which of its ends is wanted.
     """
-    path, text = rf"""\b{column}"?\s*[.\[]\s*["']?""", " ".join(filter(None, rules))
+    path = rf"""\b{column}"?\s*[.\[]\s*["']?"""
+    text = " ".join(filter(None, rules))
     named = [one for one in labels if re.search(rf"{path}{re.escape(one)}(?!\w)", text, re.I)]
     chosen = named or (labels[1:] if len(labels) == 2 else [])
-    parsed, found = [trees.parse(rule) for rule in rules if rule], []
+    parsed = [trees.parse(rule) for rule in rules if rule]
+    found = []
     for label in chosen[:_MOST_LABELS] if labels else [None]:
         slopes = filter(None, (trees.slopes(tree, column, label) for tree in parsed))
         found.append(Measure(column, label, frozenset(next(slopes, ()))))
@@ -103,7 +105,8 @@ class Tally:
         values = {measure: measure.values(batch.table) for measure in self.measures}
         for each in values.values():
             scored = scored & ~np.isnan(each)
-        kept, tokens = batch.kept[scored], token_counts(batch.table)[scored]
+        kept = batch.kept[scored]
+        tokens = token_counts(batch.table)[scored]
         for measure, each in values.items():
             _distribution(statistics, measure, each[scored], kept, tokens)
         for (one, first), (other, second) in combinations(list(values.items())[:MOST_COMPARED], 2):
@@ -126,7 +129,8 @@ class Tally:
         statistics.offer("kept", batch, batch.kept, note=note)
         statistics.offer("dropped", batch, scored & ~batch.kept, note=note)
         if ranks is not None:
-            ranked, ranks = ~np.isnan(ranks), np.nan_to_num(ranks)
+            ranked = ~np.isnan(ranks)
+            ranks = np.nan_to_num(ranks)
             statistics.offer("above", batch, batch.kept, ranks, note=note)
             statistics.offer(
                 "below", batch, ranked & (batch.reasons == "below_top"), -ranks, note=note

@@ -39,14 +39,16 @@ class CleanCrawl(Phase):
 
     def __init__(self, job: Job, *, patient: bool) -> None:
         super().__init__(job)
-        self._patient, self.label = patient, "" if patient else _LABEL
+        self._patient = patient
+        self.label = "" if patient else _LABEL
         self._process, self._write = ProcessChunks(job), WriteShards(job)
         self._process.label, self._write.label = _LABEL, ""
 
     def plan(self, ledger: Ledger) -> list[list[_File]]:
         entries = [entry for entry in self._process.stale(ledger) if entry.file.is_named]
         ledgers = [ledger, *map(Ledger, self.job.lenders if entries else ())]
-        columns, files = schemas.encode(ledger.columns()), []
+        columns = schemas.encode(ledger.columns())
+        files = []
         for task in divide(entries, ledgers, self.job.recipe.chunk_size, 1):
             order = Order(task.entry, columns, tuple(ledger.shard_names(task.entry)))
             files.append(_File(task, order if task.entry.status == Status.ACCEPTED else None))
@@ -55,7 +57,9 @@ class CleanCrawl(Phase):
         return [files[number::queues] for number in range(queues)]
 
     def work(self, files: list[_File]) -> list[Any]:
-        waiting, results, give_up = deque(files), [], time.monotonic() + download.PATIENCE
+        waiting = deque(files)
+        results = []
+        give_up = time.monotonic() + download.PATIENCE
         report = partial(progress.report, self.output, _LABEL)
         with download.watched(download.Watcher(report, waits_to_begin=False)):
             while waiting:

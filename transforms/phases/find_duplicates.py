@@ -81,7 +81,8 @@ class _ListSources(Phase):
             earlier = at_path.get(entry.url, "") if is_new else ledger.shard_verdicts(entry)
             owner = None
             if lender and lent and not earlier:
-                earlier, owner = lent(entry), lender.url
+                earlier = lent(entry)
+                owner = lender.url
             fresh = entry.workable and not ledger.finished(entry)
             yield Source(entry.key, entry.url, entry.rows, entry.workable, earlier, owner, fresh)
 

@@ -53,7 +53,9 @@ class ScoreSample(ProcessChunks):
     def __init__(self, job: Job, stage: SkipByLearnt, number: int) -> None:
         super().__init__(job)
         self.name, self.label = f"sample {number + 1}", f"Scoring a sample, round {number + 1}"
-        self._stage, self._number, self._folder = stage, number, Folder(stage.url)
+        self._stage = stage
+        self._number = number
+        self._folder = Folder(stage.url)
         self._keep: Keep = next(one.keep for one in job.stages if isinstance(one, Threshold))
 
     def is_due(self, ledger: Ledger) -> bool:
@@ -124,7 +126,8 @@ class ScoreSample(ProcessChunks):
         return reached, [text for text, _ in pages], np.array([score for _, score in pages])
 
     def _saved(self, ledger: Ledger, tasks: list[Task]) -> Iterator[tuple[list[str], np.ndarray]]:
-        chunks, size = SavedChunks(self.output), self.job.recipe.chunk_size
+        chunks = SavedChunks(self.output)
+        size = self.job.recipe.chunk_size
         for task in tasks:
             key = task.entry.key
             for start in range(task.start, task.stop, size) if task.stop else chunks.starts(key):

@@ -57,7 +57,8 @@ class ProcessChunks(FilePhase):
         entries = {entry.id: entry for entry in self.stale(ledger)}
         if not self.job.running.score_only:
             entries |= {e.id: e for e in upgrade.lacking_hashes(ledger.entries) if e.workable}
-        ledgers, workers = [ledger, *map(Ledger, self.job.lenders)], len(pool.for_models().seats)
+        ledgers = [ledger, *map(Ledger, self.job.lenders)]
+        workers = len(pool.for_models().seats)
         return divide(list(entries.values()), ledgers, self.job.recipe.chunk_size, workers)
 
     def announce(self, items: Sequence[Task]) -> None:
@@ -66,7 +67,9 @@ class ProcessChunks(FilePhase):
         progress.announce(self.output, self.label, pages=pages, bytes=sum(map(_bytes, items)))
 
     def work(self, task: Task) -> Processed:
-        file, facts, size = task.entry.file, {}, _bytes(task)
+        file = task.entry.file
+        facts = {}
+        size = _bytes(task)
         uninspected = not (task.entry.task_starts or formats.is_raw(file))
         with formats.fetched(file) if uninspected else nullcontext():
             if uninspected:
@@ -77,7 +80,8 @@ class ProcessChunks(FilePhase):
         return replace(result, start=task.start)
 
     def _chunks(self, task: Task) -> Iterator[Processed]:
-        entry, dumps = task.entry, set[str | None]()
+        entry = task.entry
+        dumps = set[str | None]()
         report = partial(progress.report, self.output, self.label)
         with Processor(self.job, self.stages_for(task), task, self._pass) as processor:
             for chunk, saved in processor.process(report):

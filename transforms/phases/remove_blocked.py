@@ -69,7 +69,8 @@ class RemoveBlocked(FilePhase):
     def _note(self, entry: Entry, record: Json) -> Json:
         """Save the receipt as it will be, but for its shards. Only their URLs are read."""
         statistics = Statistics.from_json(record["statistics"])
-        blocked_by, removing = set(record.get("blocked_by", [])), {}
+        blocked_by = set(record.get("blocked_by", []))
+        removing = {}
         for shard in Receipt.from_json(record).shards if self._stage.lists else ():
             try:
                 urls = pa.concat_tables(formats.read(self._file(shard), columns=["url"]))["url"]
@@ -94,7 +95,8 @@ class RemoveBlocked(FilePhase):
     ) -> None:
         for table in self._rows(shard, blocked):
             texts = table["text"].to_pylist() if self.job.changes_text else [""] * len(table)
-            batch, as_it_was = Batch(entry, 0, table, texts), Statistics()
+            batch = Batch(entry, 0, table, texts)
+            as_it_was = Statistics()
             if shard.folder == CONTAMINATED:
                 statistics.counts[CONTAMINATED] -= Counter(table["benchmark"].to_pylist())
                 if self.job.recipe.save_dropped:
@@ -111,7 +113,8 @@ class RemoveBlocked(FilePhase):
 
     def _remove_noted(self, entry: Entry, record: Json) -> Json:
         """Gives the receipt with its new shards. A killed run may have written some of them."""
-        removing, shards = record.pop("removing", {}), []
+        removing = record.pop("removing", {})
+        shards = []
         for shard in Receipt.from_json(record).shards:
             staying = np.ones(shard.rows, bool)
             staying[removing.get(shard.path, [])] = False

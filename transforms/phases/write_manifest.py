@@ -10,7 +10,7 @@ from edusieve.transforms.engine.records import remove_unfinished_samples, remove
 from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.finding.common_crawl import origin
 from edusieve.transforms.outputs import manifest
-from edusieve.transforms.outputs.totals import totals
+from edusieve.transforms.outputs.manifest import totals
 from edusieve.transforms.phases.find_duplicates import tidy_duplicates
 from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.deduplicate import Deduplicate
@@ -33,7 +33,8 @@ class WriteManifest(Phase):
             raise EdusieveError(f"{self.output.url} is not complete. {problems[0]}")
 
     def finish(self, ledger: Ledger) -> Manifest:
-        running, statistics = self.job.running, totals(ledger)
+        running = self.job.running
+        statistics = totals(ledger)
         if (block := self.job.find(BlockSites)) and (shown := ledger.notes.get("duplicates")):
             block.erase_copies(shown)
         described = manifest.describe(self.job, ledger, statistics)

@@ -58,7 +58,8 @@ class WriteShards(phase.Phase):
     name, label = "write", "Writing"
 
     def plan(self, ledger: Ledger) -> list[Order]:
-        columns, orders = schemas.encode(ledger.columns()), []
+        columns = schemas.encode(ledger.columns())
+        orders = []
         outdated = {entry.id for entry in ledger.outdated()}
         for entry in ledger.with_shards():
             new = entry.workable and not ledger.finished(entry)
@@ -91,8 +92,11 @@ class WriteShards(phase.Phase):
         work["damaged"] = sum(file.damaged for file in files)
 
     def _write(self, order: Order) -> None:
-        entry, columns, statistics = order.entry, schemas.decode(order.columns), Statistics()
-        block, blocked_by = self.job.find(BlockSites) or BlockSites(()), set[int]()
+        entry = order.entry
+        columns = schemas.decode(order.columns)
+        statistics = Statistics()
+        block = self.job.find(BlockSites) or BlockSites(())
+        blocked_by = set[int]()
         with shard_writer(self.output, self._schemas(columns)) as writer:
             for batch in self._batches(entry, columns, statistics):
                 statistics.add(batch)
@@ -108,7 +112,8 @@ class WriteShards(phase.Phase):
         # Before the receipt, so that a kill in between leaves the file unfinished, not doubled.
         for name in set(order.shard_names) - {shard.path for shard in shards}:
             self.output.remove(name)
-        key, as_text = schema_key(columns), clashes(columns, entry.columns)
+        key = schema_key(columns)
+        as_text = clashes(columns, entry.columns)
         receipt = Receipt(entry.shards_made_from, entry.rows, shards, key, as_text, entry.verdicts)
         block.erase(statistics)
         details = {"statistics": statistics.to_json(), "blocked_by": sorted(blocked_by - {0})}
@@ -163,9 +168,12 @@ class WriteShards(phase.Phase):
 
     def _refresh(self, order: Order) -> bool:
         """Whether written shards are sound. If so they get any new columns, without the input."""
-        entry, columns = order.entry, schemas.decode(order.columns)
-        record, wanted = self.output.read_json(receipt_name(entry.id)), self._schemas(columns)
-        receipt, as_text = Receipt.from_json(record), clashes(columns, entry.columns)
+        entry = order.entry
+        columns = schemas.decode(order.columns)
+        record = self.output.read_json(receipt_name(entry.id))
+        wanted = self._schemas(columns)
+        receipt = Receipt.from_json(record)
+        as_text = clashes(columns, entry.columns)
         outdated = receipt.schema != schema_key(columns)
         # A killed run may have widened a shard, and not its receipt.
         widened = wanted if outdated else {}

@@ -71,7 +71,8 @@ def slopes(node: Node, column: str, label: str | None) -> set[int]:
     if path:
         own = [[f"{prefix}probs", label.casefold()]] if label else [[column.casefold()]]
         return {1} if path in own or (not label and path == [f"{prefix}int_score"]) else set()
-    kind, name = node["type"].removeprefix("COMPARE_"), node.get("function_name")
+    kind = node["type"].removeprefix("COMPARE_")
+    name = node.get("function_name")
     if label and kind in _EQUAL and [f"{prefix}label"] in map(_path, children):
         return {_EQUAL[kind] * (1 if label in map(_literal, children) else -1)}
     inner = [slopes(child, column, label) for child in children]

@@ -19,10 +19,9 @@ from edusieve.models.errors import EdusieveError, RuleError
 from edusieve.models.urls import filesystem
 from edusieve.transforms.duplicates.arrays import is_among
 from edusieve.transforms.engine.batch import INTERNAL, Pages
-from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.engine.stage import Stage, once_a_process
 from edusieve.transforms.engine.statistics import Statistics
 from edusieve.transforms.inputs import schemas, storage
-from edusieve.transforms.stages.loading import once_a_process
 from edusieve.transforms.state.entries import Entry
 
 BLOCKED, BLOCKED_BY = "blocked_site", f"{INTERNAL}blocked_by"
@@ -90,7 +89,8 @@ class BlockSites(Stage):
         """For each URL the hash of a line that blocks it, or 0."""
         names = [_names_of(url) for url in urls]
         hashes = np.frombuffer(b"".join(_hash(name) for own in names for name in own), np.uint64)
-        listed, lines = self._listed(hashes), np.zeros(len(urls), np.uint64)
+        listed = self._listed(hashes)
+        lines = np.zeros(len(urls), np.uint64)
         lines[np.repeat(np.arange(len(urls)), list(map(len, names)))[listed]] = hashes[listed]
         return lines
 
@@ -151,7 +151,8 @@ def _hash(site: str) -> bytes:
 @once_a_process
 def _hashes(sites: SiteList) -> np.ndarray:
     """Sorted, at 8 bytes a site where a set of strings takes 100."""
-    found, is_blank = bytearray(), True
+    found = bytearray()
+    is_blank = True
     fs, path = filesystem(sites.url)
     with _reading(sites.url), fs.open(path, "rb", compression="infer") as raw:
         stream = io.BufferedReader(raw)

@@ -50,7 +50,8 @@ class _Describer(cloudpickle.Pickler):
 
     def __init__(self, met: dict[int, str]) -> None:
         """`met` gathers the user's own functions, classes and modules: by id, each one's module."""
-        self._met, self._buffer = met, io.BytesIO()
+        self._met = met
+        self._buffer = io.BytesIO()
         super().__init__(self._buffer)
         self.fast = True
 

@@ -91,7 +91,8 @@ class Score(StoringStage):
             return None
         if source:  # The output must stand without its lenders.
             self._save(chunk, scores, Work())
-        chunk.with_score, chunk.speed = int(kept.sum()), {}
+        chunk.with_score = int(kept.sum())
+        chunk.speed = {}
         for one in scores:
             add_speed(chunk.speed, one.speed)
         return self.models.columns([one.values for one in scores])
@@ -133,7 +134,8 @@ class _ChunkScorer:
         self._stage, self._chunk, rows = stage, chunk, chunk.stop - chunk.start
         self._classifiers = stage.models.classifiers
         self.scores = [Scores(c.blank(rows), np.zeros(rows, np.uint64)) for c in self._classifiers]
-        key, leads = chunk.task.entry.key, chunk.task.leads_for(chunk.start, chunk.stop)
+        key = chunk.task.entry.key
+        leads = chunk.task.leads_for(chunk.start, chunk.stop)
         places = [(lead.source, one) for lead in leads for one in (key, *lead.keys)]
         self.earlier = [
             EarlierScores(
@@ -153,7 +155,8 @@ class _ChunkScorer:
 
     def look_up(self, batch: Batch) -> tuple[Sequence[Page], np.ndarray]:
         """Take the saved scores. Gives each page as models see it, and which of them lack it."""
-        rows, kept = self._rows(batch), np.flatnonzero(batch.kept)
+        rows = self._rows(batch)
+        kept = np.flatnonzero(batch.kept)
         contents = _contents(batch, self._stage.models.reads)
         for one, scores, earlier in zip(self._classifiers, self.scores, self.earlier, strict=True):
             # A score belongs to all that the model was given, such as the page's URL.
@@ -189,12 +192,14 @@ class _ChunkScorer:
 
         work = self._chunk.work
         work.began = work.began or time.time()
-        started, before = time.perf_counter(), work.scored
+        started = time.perf_counter()
+        before = work.scored
         for arrays in loading.score(classifiers, self._stage.compute, texts(), _observe):
             rows = [sent.popleft() for _ in arrays[0]]
             for index, values in zip(needs, arrays, strict=True):
                 self.scores[index].values[rows] = values
-            work.scored, self._last_scored = work.scored + len(rows), rows[-1]
+            work.scored = work.scored + len(rows)
+            self._last_scored = rows[-1]
             self._chunk.reached(rows[-1] + 1)
             yield
         work.ended = time.time()

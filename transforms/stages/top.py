@@ -67,7 +67,8 @@ class Top(Stage):
 
     def apply(self, batch: Batch) -> None:
         """Drop the pages that rank below the last one of the file's quota."""
-        taken, quota = np.zeros(len(batch.texts), bool), batch.entry.quota or {}
+        taken = np.zeros(len(batch.texts), bool)
+        quota = batch.entry.quota or {}
         groups, rank = batch.table[GROUP].to_numpy(), batch.table[RANK].to_numpy()
         tie = batch.table[TIE].fill_null(0).to_numpy()
         for group in quota.keys() & set(groups):

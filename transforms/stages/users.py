@@ -43,7 +43,8 @@ class UserStage(Stage):
         """A string is FILE:FUNCTION."""
         self.changes_text = changes_text
         self._code = _from_file(given) if isinstance(given, str) else _from_object(given)
-        self.name, own = self._code.name, _load(self._code)
+        self.name = self._code.name
+        own = _load(self._code)
         if not callable(own) or isinstance(own, type):
             raise EdusieveError(f"The stage {self.name} must be a function or a Stage's instance.")
         is_file = isinstance(given, str)
@@ -60,7 +61,8 @@ class UserStage(Stage):
             raise EdusieveError(f"Give each column of {self.name} a type, such as pyarrow.int64().")
 
     def __call__(self, pages: Pages) -> None:
-        own, before = _load(self._code), pages.texts
+        own = _load(self._code)
+        before = pages.texts
         if isinstance(own, Stage):
             with self._blamed(pages, 0, "the batch that starts with "):
                 own(pages)
@@ -103,7 +105,8 @@ class UserStage(Stage):
         try:
             yield
         except (Exception, SystemExit) as error:
-            batch, row = pages.batch, int(pages.rows[index])
+            batch = pages.batch
+            row = int(pages.rows[index])
             raise RuleError(
                 f"makes the stage {self.name} fail on {prefix}row {batch.start + row + 1:,} "
                 f"({page_name(batch, row)[:200]}): {_cause(error)}. Mend the stage and use a new "

@@ -18,7 +18,8 @@ def accept(ledger: Ledger, *, to_write: bool) -> None:
     ]
     if not (new and to_write and all(entry.file.is_named for entry in live)):
         return
-    held, names = {one.key: one for one in ledger.having(Status.ACCEPTED)}, ShardNames(ledger)
+    held = {one.key: one for one in ledger.having(Status.ACCEPTED)}
+    names = ShardNames(ledger)
     for entry in new:
         trial = [held[entry.key]] if entry.key in held else []
         if trial and not trial[0].limit:

@@ -75,7 +75,9 @@ class ChunkFiles:
 
 class _GroupWriter:
     def __init__(self, file: pq.ParquetWriter) -> None:
-        self._file, self._held, self._bytes = file, list[pa.Table](), 0
+        self._file = file
+        self._held = list[pa.Table]()
+        self._bytes = 0
 
     def add(self, table: pa.Table) -> None:
         self._held.append(table)
@@ -116,7 +118,8 @@ class Work:
         totals: dict[str, Work] = {}
         for work in works:
             total = totals.setdefault(work.worker, Work(work.run, work.worker))
-            total.scored, total.ended = total.scored + work.scored, max(total.ended, work.ended)
+            total.scored = total.scored + work.scored
+            total.ended = max(total.ended, work.ended)
             total.began = min(filter(None, [total.began, work.began]), default=0.0)
         return tuple(totals.values())
 

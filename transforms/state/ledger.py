@@ -136,7 +136,8 @@ class Ledger:
     @cached_property
     def receipts(self) -> dict[str, Receipt]:
         """Only those that have changed since the last commit are read."""
-        versions, ids = self.receipt_versions, [entry.id for entry in self.with_shards()]
+        versions = self.receipt_versions
+        ids = [entry.id for entry in self.with_shards()]
         found = {key: self._known[versions[key]] for key in ids if versions.get(key) in self._known}
         new = [key for key in ids if key in versions and key not in found]
         self.unread = len(new[self._most_read :]) if self._most_read else 0
@@ -161,7 +162,8 @@ class Ledger:
 
     def written(self, entry: Entry) -> bool:
         """Whether its receipt says that its shards hold the rows that they should."""
-        receipt, entry = self.receipts.get(entry.id), self.entries[entry.id]
+        receipt = self.receipts.get(entry.id)
+        entry = self.entries[entry.id]
         if receipt is None or (receipt.unblocked and entry.listed):
             return False
         return receipt.made_from == entry.shards_made_from

@@ -65,7 +65,8 @@ class Lender:
     def scores(self, pages: Sequence[Page], fingerprint: str) -> np.ndarray:
         """One model's, with NaN where it saved none for that very text. Texts must be whole."""
         saved = SavedScores(self.output, fingerprint, self.settings)
-        hints, size = Hints(self.ledger), self.settings["chunk_size"]
+        hints = Hints(self.ledger)
+        size = self.settings["chunk_size"]
         scores = Scores(np.full(len(pages), np.nan), text_hashes([page.text for page in pages]))
         chunks = defaultdict(list)
         for index, page in enumerate(pages):

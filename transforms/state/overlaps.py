@@ -20,7 +20,8 @@ _FILES_A_MARK = 32
 
 class Overlaps:
     def __init__(self, entries: Sequence[Entry], ledger: Ledger) -> None:
-        self._entries, self._chunks = entries, SavedChunks(ledger.output)
+        self._entries = entries
+        self._chunks = SavedChunks(ledger.output)
         # The versions of files that another output holds side by side.
         self._together = set(ledger.notes.get("together", ()))
         self._thinned = set(ledger.notes.get("thinned", ()))

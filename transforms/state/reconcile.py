@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 def reconcile(ledger: Ledger, on_conflict: str | None) -> None:
     """Decide on the new files, which have been read through. A conflict is that file's error."""
-    held, others = ledger.having(Status.ACCEPTED), ledger.having(Status.TAKEN, Status.OVERRULED)
+    held = ledger.having(Status.ACCEPTED)
+    others = ledger.having(Status.TAKEN, Status.OVERRULED)
     overlaps = Overlaps(held + others, ledger)
     new = [entry for entry in others if entry.workable and entry.status == Status.TAKEN]
     overlaps.probe(new)
@@ -121,7 +122,8 @@ class ShardNames:
 
     def completed(self, entry: Entry, shards: dict[str, str]) -> dict[str, str]:
         """These shards, and a new one for each of the file's dumps that has none."""
-        stem, missing = _safe(formats.stem(entry.file)), sorted(set(entry.folders) - shards.keys())
+        stem = _safe(formats.stem(entry.file))
+        missing = sorted(set(entry.folders) - shards.keys())
         return shards | {folder: self._free(f"{KEPT}/{folder}/{stem}") for folder in missing}
 
     def _free(self, base: str) -> str:

@@ -52,7 +52,8 @@ def read_ledger(output: Folder) -> tuple[Json, Json | None]:
         if revision := row.pop("revision", 0):
             cut = digest(row["quota"], revision)
         row["done"] = {PROCESSED: "by an older release"} if row.pop("scored", False) else {}
-        row["kept_only"], row["shard_verdicts"] = row.pop("by_shards", False), row.pop("standing")
+        row["kept_only"] = row.pop("by_shards", False)
+        row["shard_verdicts"] = row.pop("standing")
         row.pop("todo", None)
         if sketch := row["sketch"]:
             sketch["packed"] = pack(np.array(sketch.pop("smallest"), np.uint64))

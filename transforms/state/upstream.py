@@ -34,8 +34,10 @@ class Upstream:
 
     def enter(self, ledger: Ledger, on_conflict: str | None) -> Iterator[str]:
         """Note the unfinished outputs and the withdrawn shards. Yields what there is to tell."""
-        before, unfinished = ledger.notes.get("upstream", {}), {}
-        ledger.notes["thinned"], reached = [], list[str]()
+        before = ledger.notes.get("upstream", {})
+        unfinished = {}
+        ledger.notes["thinned"] = []
+        reached = list[str]()
         shards = [(e, shard) for e in ledger.having(*LIVE) if (shard := _SHARD.fullmatch(e.url))]
         listed = {shard[1] for entry, shard in shards if entry.listed}
         for entry, shard in shards:

@@ -73,7 +73,8 @@ def _attend(
                 key = tl.load(tile + WIDTH, keys[:, None] < length, 0.0)
                 value = tl.load(tile + 2 * WIDTH, keys[:, None] < length, 0.0)
             else:
-                key, value = tl.load(tile + WIDTH), tl.load(tile + 2 * WIDTH)
+                key = tl.load(tile + WIDTH)
+                value = tl.load(tile + 2 * WIDTH)
             logits = tl.dot(query, tl.trans(key))
             if last:
                 logits = tl.where(keys[None, :] < length, logits, float("-inf"))

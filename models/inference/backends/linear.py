@@ -21,7 +21,8 @@ def linear(
 ) -> Linear:
     if activation == "gated":
         first, second = zip(weight.chunk(2), bias.chunk(2), strict=True)
-        up, gate = linear(*first, hardware, "gelu"), linear(*second, hardware)
+        up = linear(*first, hardware, "gelu")
+        gate = linear(*second, hardware)
         return lambda rows: up(rows).mul_(gate(rows))
     weight = weight.to(hardware.device, hardware.dtype)
     bias = bias.to(hardware.device, hardware.dtype, copy=True)

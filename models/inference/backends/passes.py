@@ -51,7 +51,8 @@ def quantize(rows: Rows, centre: ndarray, gains: ndarray) -> tuple[ndarray, ndar
     """
     values, steps, bias, gelu, edges = rows
     tokens, width = len(values), len(centre)
-    rounded, new_steps = np.empty((tokens, width), np.uint8), np.empty(tokens, float32)
+    rounded = np.empty((tokens, width), np.uint8)
+    new_steps = np.empty(tokens, float32)
     exact = np.empty((len(edges), width), float32)
     edge = 0
     row, rotated = np.empty(width, float32), np.empty(width, float32)

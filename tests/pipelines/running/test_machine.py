@@ -5,7 +5,7 @@ import torch
 
 from edusieve.models.classifiers import loading
 from edusieve.models.errors import EdusieveError
-from edusieve.models.inference import gpus
+from edusieve.models.inference import compute
 from edusieve.pipelines.curating import job
 from edusieve.pipelines.curating.chunk_size import usual_chunk_size
 from edusieve.pipelines.running import machine
@@ -63,14 +63,17 @@ def test_what_cannot_work_is_refused(space, capsys, flags, message):
 
 def test_gpus_are_numbered_among_the_visible_ones(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setattr(gpus, "_DRIVERS", ["/"])
+    monkeypatch.setattr(compute, "_DRIVERS", ["/"])
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert (gpus.chosen_gpus("auto"), gpus.chosen_gpus("cpu")) == (("0", "1", "2"), ())
+    assert (compute.chosen_gpus("auto"), compute.chosen_gpus("cpu")) == (("0", "1", "2"), ())
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "6,4,7")
-    assert gpus.chosen_gpus("cuda") == ("6", "4", "7")
-    assert (gpus.chosen_gpus("cuda:0,cuda:2"), gpus.chosen_gpus("cuda:1")) == (("6", "7"), ("4",))
+    assert compute.chosen_gpus("cuda") == ("6", "4", "7")
+    assert (compute.chosen_gpus("cuda:0,cuda:2"), compute.chosen_gpus("cuda:1")) == (
+        ("6", "7"),
+        ("4",),
+    )
     with pytest.raises(EdusieveError, match="cuda:3 cannot be used: torch sees 3"):
-        gpus.chosen_gpus("cuda:0,cuda:3")
+        compute.chosen_gpus("cuda:0,cuda:3")
 
 
 @pytest.mark.parametrize("size, pages", [(10**6, 1000), (2 * 10**9, 20_000), (10**12, 100_000)])

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from edusieve.models.errors import EdusieveError
-from edusieve.transforms.engine.pool import Pool
-from edusieve.transforms.engine.worker import Seat
+from edusieve.transforms.engine.pool import Pool, Seat
 from tests.curating import ROOT
 from tests.transforms.engine import calls
 

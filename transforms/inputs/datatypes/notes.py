@@ -103,7 +103,8 @@ def entries(values: pa.Array) -> pa.Array:
     if not pa.types.is_map(values.type):
         return values
     # Arrow's cast would damage a map that holds anything of type null.
-    kind, buffers = pa.list_(values.values.type), values.buffers()[:2]
+    kind = pa.list_(values.values.type)
+    buffers = values.buffers()[:2]
     return pa.Array.from_buffers(
         kind, len(values), buffers, offset=values.offset, children=[values.values]
     )

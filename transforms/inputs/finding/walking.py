@@ -57,9 +57,11 @@ def _walk_store(pattern: str) -> Iterator[Found]:
     fs, path = storage.filesystem(pattern)
     fs.invalidate_cache()
     if glob.has_magic(path):
-        root, matches = fixed_part(path), fs.glob(path, detail=True)
+        root = fixed_part(path)
+        matches = fs.glob(path, detail=True)
     else:
-        root, matches = path.rstrip("/"), {path: fs.info(path)}
+        root = path.rstrip("/")
+        matches = {path: fs.info(path)}
     for match, info in list(matches.items()):
         if info["type"] == "directory":
             matches |= fs.find(match, detail=True)
@@ -77,7 +79,8 @@ def _url_of(match: str, pattern: str, root: str) -> str:
     if root and root in pattern:
         before, _, after = pattern.partition(root)
     else:
-        before, after = pattern.partition("://")[0] + "://", pattern
+        before = pattern.partition("://")[0] + "://"
+        after = pattern
     _, chained, rest = after.partition("::")
     return before + match + chained + rest
 

@@ -152,8 +152,11 @@ def require_text(file: InputFile, layout: Layout, column: str) -> None:
 
 
 def _scan(file: InputFile, limit: int | None) -> Layout:
-    schema, rows, repaired = pa.schema([]), 0, 0
-    dumps, dump_types = set[str | None](), set()
+    schema = pa.schema([])
+    rows = 0
+    repaired = 0
+    dumps = set[str | None]()
+    dump_types = set()
     stop = None if limit is None else limit + 1
     # HTML goes into no shard, so here it need not be unpacked.
     columns = warc.page_columns(file).names if is_raw(file) else None

@@ -35,7 +35,8 @@ _DICTIONARY, _FRAME = b"\x5d\x2a\x4d\x18", b"\x28\xb5\x2f\xfd"
 
 def _open_zstd(raw: Any) -> Any:
     """A `.warc.zst` may start with a frame that holds its dictionary, perhaps compressed."""
-    stream, dictionary = io.BufferedReader(raw, 1 << 16), None
+    stream = io.BufferedReader(raw, 1 << 16)
+    dictionary = None
     if stream.peek(4).startswith(_DICTIONARY):
         size = int.from_bytes(stream.read(8)[4:], "little")
         data = stream.read(min(size, BATCH_BYTES))

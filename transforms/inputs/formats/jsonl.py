@@ -81,7 +81,8 @@ def _parse(data: bytes, first: int) -> tuple[Any, int]:
         line = first + data.count(b"\n", 0, error.start)
         raise ValueError(f"line {line} is not UTF-8; save the file in that encoding") from None
     except json.JSONDecodeError as error:
-        line, cause = first + error.lineno - 1, _cause(data, error)
+        line = first + error.lineno - 1
+        cause = _cause(data, error)
         raise ValueError(f"line {line} is not one whole JSON object ({cause})") from None
     except RecursionError:
         raise ValueError(notes.TOO_DEEP) from None

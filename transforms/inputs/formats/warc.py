@@ -188,7 +188,8 @@ class _Splitter:
         blank = _BLANK_LINE.search(self._ahead, 0, _MAX_HEADER_BYTES)
         end = blank.end() if blank else self._ahead.rfind(b"\n", 0, _MAX_HEADER_BYTES)
         if following := _START.search(self._ahead, 1, end):
-            blank, end = None, following.start()
+            blank = None
+            end = following.start()
         headers = _HEADER_PARSER.parse(io.BytesIO(self._take(end)))
         stated = headers.get_header("Content-Length", "")
         return headers, int(stated) if blank and re.fullmatch("[0-9]{1,18}", stated) else None

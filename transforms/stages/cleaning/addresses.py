@@ -83,7 +83,8 @@ def _mail(found: re.Match[str]) -> str:
 
 def _is_ipv4(found: re.Match[str]) -> bool:
     """The words around four numbers may show them to be a version, or the number of a section."""
-    text, start = found.string, found.start()
+    text = found.string
+    start = found.start()
     before = text[max(0, start - 60) : start].rpartition("\n")[2]
     if _NUMBERED.search(before) or _PRODUCT.search(before) or _IN_A_NAME.match(text, found.end()):
         return False

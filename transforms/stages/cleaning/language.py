@@ -9,9 +9,8 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.engine.batch import Pages
-from edusieve.transforms.engine.stage import Stage
+from edusieve.transforms.engine.stage import Stage, once_a_process
 from edusieve.transforms.stages.cleaning.notation import Prose
-from edusieve.transforms.stages.loading import once_a_process
 
 ANY = "any"
 OTHER = "other_language"

@@ -154,13 +154,15 @@ class Text:
     def _repeating(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """Where the runs of `n` words start that occur twice or more, and a number for each run."""
         while len(self._runs) < n:
-            starts, runs = np.arange(len(self.words)), self._numbered[1]
+            starts = np.arange(len(self.words))
+            runs = self._numbered[1]
             if self._runs:
                 # A run is known by the two shorter runs in it, which must both repeat.
                 starts, runs = self._runs[-1]
                 joined = starts[1:] == starts[:-1] + 1
                 pairs = (runs[:-1] * len(self.words) + runs[1:])[joined]
-                starts, runs = starts[:-1][joined], np.sort(pairs).searchsorted(pairs)
+                starts = starts[:-1][joined]
+                runs = np.sort(pairs).searchsorted(pairs)
             repeated = np.bincount(runs)[runs] > 1
             self._runs.append((starts[repeated], runs[repeated]))
         return self._runs[n - 1]

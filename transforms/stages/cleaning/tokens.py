@@ -9,8 +9,7 @@ from tiktoken import Encoding
 
 from edusieve.models.errors import EdusieveError, first_line
 from edusieve.transforms.engine.batch import Pages
-from edusieve.transforms.engine.stage import Stage
-from edusieve.transforms.stages.loading import once_a_process
+from edusieve.transforms.engine.stage import Stage, once_a_process
 
 REPOSITORY = "openai-community/gpt2"
 REVISION = "607a30d783dfa663caf39e06633721c8d4cfcd7e"

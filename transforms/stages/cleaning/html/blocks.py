@@ -51,7 +51,8 @@ def _collect(node: LexborNode, pieces: list[str]) -> None:
         elif tag in ("sup", "sub"):
             pieces.append(notation.raised(child.text(), is_below=tag == "sub"))
         elif child.is_element_node and tag not in ("button", "script", "style", "svg"):
-            names, start = child.attrs.get("class") or "", len(pieces)
+            names = child.attrs.get("class") or ""
+            start = len(pieces)
             if tag not in ("code", "pre") and _EXTRA.search(names):
                 continue
             _collect(child, pieces)

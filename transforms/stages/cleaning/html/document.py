@@ -59,7 +59,8 @@ def _text(body: LexborNode, mains: list[LexborNode]) -> str:
 def _place_streamed_part(placeholder: LexborNode, parts: dict[str, LexborNode]) -> None:
     """React sends a slow part last and hidden, and a script puts it where "Loading" was."""
     kind, _, number = (placeholder.id or "").partition(":")
-    part, above = parts.pop(f"S:{number}", None), placeholder.parent
+    part = parts.pop(f"S:{number}", None)
+    above = placeholder.parent
     while above and above.tag != "body" and not (part and above.mem_id == part.mem_id):
         above = above.parent
     if not (part and above and above.tag == "body"):
@@ -85,7 +86,8 @@ def _main_text(layout: Layout) -> str:
     weights = [max(0, len(text) - n - _LABEL_CHARS * (kind == PROSE)) for text, n, kind in lines]
     kept = _without_clutter(layout, _sums(weights), kinds)
     weight, size, linked = (_sums(map(mul, kept, one)) for one in (weights, map(len, texts), links))
-    start, stop = 0, len(lines)
+    start = 0
+    stop = len(lines)
     # On a page that is a list of links, those are the text.
     if linked[-1] < size[-1] / 2 or weight[-1] > _LISTING_WEIGHT:
         start, stop = _container(layout, weights, kept)
