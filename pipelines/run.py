@@ -103,7 +103,9 @@ def _load_weights(curate: Step) -> None:
     options, beam_flags = curate.parse()
     if choose_runner(make_parser(), beam_flags).local and not options.scores:
         models = options.models or [Model(None, PUBLISHED)]
-        classifiers = tuple(loading.pin(one.model, template=one.template) for one in models)
+        classifiers = tuple(
+            loading.pin(one.model, windows=one.windows, template=one.template) for one in models
+        )
         with closing(Pool([Seat()])) as pool:
             pool.map(logging.disable, [logging.INFO])  # Or it would say that it is scoring.
             pool.map(partial(loading.setups, classifiers), [Compute("cpu", "fp32")])

@@ -143,6 +143,8 @@ def load_pretrained(ref: ModelRef, auto_class: str) -> tuple[Any, Any, list[str]
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise EdusieveError(f"{ref.name} has no tokenizer.json. Save its tokenizer beside it.")
     tokenizer.model_max_length = layout.token_limit
+    tokenizer.backend_tokenizer.no_padding()  # Both may be left over from training.
+    tokenizer.backend_tokenizer.no_truncation()
     missing = sorted(report["missing_keys"])
     if layout.maker == "nvidia" and model.base_model is not model:
         model.pooler.dense = torch.nn.Identity()  # Their output layer reads the first token itself.

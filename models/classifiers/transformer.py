@@ -61,8 +61,6 @@ class Transformer(Classifier):
     def _open(self) -> Pair:
         model, tokenizer = load_classifier(self.ref, len(self.labels) or 1)
         tokenizer.model_max_length = self.token_cut
-        tokenizer.backend_tokenizer.no_padding()  # Both may be left over from training.
-        tokenizer.backend_tokenizer.no_truncation()
         return model, tokenizer
 
     def _start(self, model: Any, tokenizer: Any) -> tuple[Any, ...]:

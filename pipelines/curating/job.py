@@ -28,7 +28,7 @@ from edusieve.transforms.stages.conditions import Threshold
 from edusieve.transforms.stages.decontaminate import Decontaminate
 from edusieve.transforms.stages.deduplicate import Deduplicate
 from edusieve.transforms.stages.empty_text import EmptyText
-from edusieve.transforms.stages.prefilter import SkipByLearnt, SkipUnlikely
+from edusieve.transforms.stages.prefilter import PREFILTER, SkipByLearnt, SkipUnlikely
 from edusieve.transforms.stages.score import Models, Score
 from edusieve.transforms.stages.users import UserStage
 from edusieve.transforms.state.ledger import Ledger
@@ -244,7 +244,7 @@ def _to_learn(
         )
     made_for = storage.digest(model.fingerprint, str(rules.keep.keep), recipe.recall)
     audit_share = recipe.audit_share or 0.0
-    return SkipByLearnt(output / "prefilter", made_for, audit_share, recipe.recall, score)
+    return SkipByLearnt(output / PREFILTER, made_for, audit_share, recipe.recall, score)
 
 
 def _compute(

@@ -26,9 +26,10 @@ def columns_so_far(
                 own = warc.page_columns(file)
             else:
                 own = formats.inspect(file, _ROWS, text_column).schema
-            yield own  # A clash with other files may hide its types.
             known = schemas.widen(known, own)
             yield known
+            yield own  # A clash with other files may hide its types.
+    yield known
 
 
 def check_columns(ledger: Ledger, text_column: str, *, needs_url: bool) -> None:

@@ -86,7 +86,9 @@ def launch(
             written = display.follow(output, runner, phases, wait=not options.no_wait)
             return display.summary(output, written) if written else 0
         runner.run_nothing()
-        return display.summary(output, WriteManifest(job).finish(ledger))
+        ending = phases[-1]
+        assert isinstance(ending, WriteManifest)
+        return display.summary(output, ending.finish(ledger))
 
 
 def enter(job: Job, ledger: Ledger, files: list[InputFile]) -> None:

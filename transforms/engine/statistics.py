@@ -24,7 +24,7 @@ class Excerpt(NamedTuple):
     score: float | None
     source: str  # the page's URL, or else its id
     text: str
-    kept: bool
+    kept: bool | None = None
     note: str = ""
 
 

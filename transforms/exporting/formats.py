@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from edusieve.models.parallel import batched
 from edusieve.transforms.exporting.tokenizer import Encoder, Tokenizer
+from edusieve.transforms.inputs import schemas
 from edusieve.transforms.inputs.datatypes import notes
 from edusieve.transforms.inputs.storage import Folder
 
@@ -55,10 +56,11 @@ class JsonLines(Format):
     endings = (".jsonl.gz",)
 
     def encoder(self, columns: pa.Schema, work: Folder) -> Encode:
-        schema = pa.schema(map(_for_json, columns))
+        fields = list(schemas.bare(map(_for_json, columns)))
 
         def encode(table: pa.Table) -> pa.Table:
-            lines = [orjson.dumps(row, _as_text) + b"\n" for row in table.cast(schema).to_pylist()]
+            rows = schemas.conform(table, fields).to_pylist()
+            lines = [orjson.dumps(row, _as_text) + b"\n" for row in rows]
             return pa.table({"line": pa.array(lines, pa.binary())})
 
         return encode

@@ -81,13 +81,11 @@ def conclude(export: Export, ledger: Ledger, shards: list[Json], columns: pa.Sch
 def publish(export: Export, ledger: Ledger, *, ended: bool = True) -> Json:
     output = export.output
     exported = ledger.notes.get("exported")
-    output.check_claim()
     # A killed worker leaves pages in SCRATCH.
     for folder in (WORK, SCRATCH, THIS_RUN) if exported else ():
-        if is_local(output.url):
+        output.clear(folder)
+        if is_local(output.url):  # Its empty folders are left.
             shutil.rmtree(output / folder, ignore_errors=True)
-        for name in output.sizes(folder):
-            output.remove(name)
     manifest: Json = {"format_version": FORMAT, "complete": bool(exported)}
     manifest |= {"problems": problems(ledger)} | export.about | (exported or _UNWRITTEN)
     manifest["last_run"] = {"card_kept": not _write_card(export, manifest)}

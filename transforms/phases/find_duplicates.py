@@ -151,8 +151,7 @@ def tidy_duplicates(ledger: Ledger, saved: SavedDuplicates) -> None:
     entries = [ledger.update(one, shard_verdicts=ledger.shard_verdicts(one)) for one in entries]
     ledger.save()
     saved.keep_only((entry.key, f"{entry.verdicts} {entry.shard_verdicts}") for entry in entries)
-    for name in ledger.output.sizes(_scratch(ledger.output)):
-        ledger.output.remove(name)
+    ledger.output.clear(_scratch(ledger.output))
 
 
 def _scratch(output: Output) -> str:

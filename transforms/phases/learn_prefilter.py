@@ -15,10 +15,10 @@ from edusieve.transforms.engine import records
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.engine.tasks import PAGE_BYTES, Task, divide
-from edusieve.transforms.inputs.storage import Folder, digest
+from edusieve.transforms.inputs.storage import digest
 from edusieve.transforms.phases.process_chunks import ProcessChunks, Processed
 from edusieve.transforms.stages.conditions import Threshold
-from edusieve.transforms.stages.prefilter import SAMPLED, Sample, SkipByLearnt
+from edusieve.transforms.stages.prefilter import PREFILTER, SAMPLED, Sample, SkipByLearnt
 from edusieve.transforms.state.chunks import SavedChunks
 from edusieve.transforms.state.ledger import Ledger
 
@@ -55,7 +55,6 @@ class ScoreSample(ProcessChunks):
         self.name, self.label = f"sample {number + 1}", f"Scoring a sample, round {number + 1}"
         self._stage = stage
         self._number = number
-        self._folder = Folder(stage.url)
         self._keep: Keep = next(one.keep for one in job.stages if isinstance(one, Threshold))
 
     def is_due(self, ledger: Ledger) -> bool:
@@ -88,8 +87,9 @@ class ScoreSample(ProcessChunks):
         noted = ledger.notes.get("sample", {})
         rounds = [_Round(*one) for one in noted.get("rounds", [])]
         rounds = rounds if noted.get("among") == _listed(ledger) else []
+        has_learnt = self.output.read(f"{PREFILTER}/{SETTINGS}")
         # A trial sees only the start of the input, which is no fair sample.
-        if len(rounds) != self._number or self.job.running.limit or self._folder.read(SETTINGS):
+        if len(rounds) != self._number or self.job.running.limit or has_learnt:
             return [], rounds, 0
         waiting = list(ProcessChunks(self.job).stale(ledger))
         ledgers = [ledger, *map(Ledger, self.job.lenders)]
@@ -151,7 +151,7 @@ class ScoreSample(ProcessChunks):
             return
         files = replace(learnt, model=model.fingerprint, model_name=model.ref.name).files()
         for name, data in files.items():
-            self._folder.write(name, data)
+            self.output.write(f"{PREFILTER}/{name}", data)
 
 
 def _listed(ledger: Ledger) -> str:

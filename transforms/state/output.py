@@ -33,8 +33,7 @@ class Output(Folder):
         """Become the one run that may write. Stores have no locks, so the newest run wins."""
         record = {"format_version": FORMAT, "run": self.run, **record}
         Folder(self.url).write_json(CLAIM, record, indent=2)
-        for name in self.sizes(THIS_RUN):
-            self.remove(name)
+        self.clear(THIS_RUN)
 
     def commit(self, finished: Path, name: str) -> None:
         self.check_claim()
@@ -43,6 +42,13 @@ class Output(Folder):
     def remove(self, name: str) -> None:
         self.check_claim()
         super().remove(name)
+
+    def clear(self, folder: str) -> None:
+        """Remove all the files in a folder of scratch work, after one check."""
+        names = self.sizes(folder)
+        self.check_claim()
+        for name in names:
+            super().remove(name)
 
     def check_claim(self) -> None:
         """No file is written or removed without this, so an older run stops once it is replaced."""

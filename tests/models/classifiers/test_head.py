@@ -1,6 +1,9 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer
 
 from edusieve.models.cache import outputs
 from edusieve.models.classifiers.encoder import Encoder, load_encoder
@@ -29,6 +32,20 @@ def test_the_cards_snippet_and_the_scorer_give_the_linear_score(encoder, tmp_pat
     assert card_scores(tmp_path, PAGES) == pytest.approx(expected, abs=1e-4)
     scorer = Scorer(lambda: load_classifier(resolve(str(tmp_path))), CPU)
     assert scorer(PAGES) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_saved_tokenizer_has_no_padding_or_cut_left_from_its_encoder(encoder, tmp_path):
+    file = shutil.copytree(encoder, tmp_path / "encoder") / "tokenizer.json"
+    own = Tokenizer.from_file(str(file))
+    own.enable_truncation(8)
+    own.enable_padding(length=8)
+    own.save(str(file))
+
+    frozen = Encoder(resolve(str(file.parent)))
+    save_classifier(*linear_classifier(frozen, np.ones(32), 0.0), tmp_path / "model")
+
+    saved = Tokenizer.from_file(str(tmp_path / "model/tokenizer.json"))
+    assert (saved.padding, saved.truncation) == (None, None)
 
 
 def test_a_full_head_is_saved_as_it_scores(encoder, tmp_path):

@@ -117,6 +117,14 @@ def test_the_cut_follows_the_files_and_deletes_nothing_of_a_file_that_is_gone(
     assert (space.run(*flags, "--forget=a.parquet"), space.ids()) == (0, expected(B))
 
 
+def test_an_output_is_not_complete_while_its_cut_has_not_followed_a_forgotten_file(space):
+    save(A, space.input / "a.parquet")
+    save(B, space.input / "b.parquet")
+    assert space.run("--top=25%") == 0
+    assert space.run("--top=25%", "--score-only", "--forget=b.parquet") == 0
+    assert not space.manifest()["complete"]
+
+
 def test_a_config_gives_each_model_its_settings(space, toxicity):
     save(A, space.input / "a.parquet")
     (config := space.folder / "run.yaml").write_text(

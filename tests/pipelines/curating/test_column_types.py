@@ -27,6 +27,14 @@ def same_as_fresh(space, *flags):
     assert space.manifest()["pages"] == space.manifest(fresh)["pages"]
 
 
+def test_a_rule_takes_its_types_from_all_files_that_were_seen(space):
+    write(fineweb(3, n=["x", "y", "z"]), space.input / "a.parquet")
+    write(fineweb(3, 1, n=[1, 2, 3], lang=["en", "de", "de"]), space.input / "b.parquet")
+    write(fineweb(3, 2), space.input / "c.parquet")
+    assert space.run(ALL, "--where=lang = 'en' OR n = 'x'") == 0
+    assert sorted(row["n"] for row in rows(space)) == ["1", "x"]
+
+
 def test_a_top_share_by_a_column_of_two_types_follows_a_new_file(space):
     flags = ["--top=50%", "--per=date", "--by=token_count"]
     write(fineweb(12, date=DAYS), space.input / "a.parquet")

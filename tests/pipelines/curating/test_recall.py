@@ -5,6 +5,8 @@ from collections import Counter
 import pytest
 
 from edusieve.models.inference.scorer import Scorer
+from edusieve.models.prefilter.prefilter import Prefilter
+from edusieve.transforms.state.output import Output
 from tests.curating import Workspace
 from tests.pipelines.running.test_histories import killed_after
 from tests.support import fineweb, save
@@ -71,6 +73,19 @@ def test_kills_change_no_row_and_cost_no_saved_score(learnt, space, scored):
     save(fineweb(300, seed=7), space.input / "new.parquet")
     assert space.run(*RECALL) == 0
     assert 0 < scored.total() == space.work()[0] < 300
+
+
+def test_a_run_that_is_replaced_while_it_learns_saves_no_prefilter(space, monkeypatch, capsys):
+    files = Prefilter.files
+
+    def replaced_meanwhile(prefilter):
+        Output(str(space.output), "newer").claim({})
+        return files(prefilter)
+
+    monkeypatch.setattr(Prefilter, "files", replaced_meanwhile)
+    assert fill(space).run(*RECALL) == 1
+    assert "A newer run took over" in capsys.readouterr().err
+    assert not (space.output / "prefilter").exists()
 
 
 def test_the_sample_is_of_the_pages_that_reach_the_model(space, scored):

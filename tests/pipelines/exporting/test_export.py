@@ -175,6 +175,14 @@ def test_datasets_opens_json_lines_with_maps_and_very_large_numbers(space):
     assert b'"large":"18446744073709551613","small":1,' in gzip.decompress(shard)
 
 
+def test_json_lines_keep_a_list_with_a_field_that_is_always_null(space):
+    page = {"text": "a", "links": [{"href": "x", "title": None}, {"href": "y", "title": None}]}
+    save(pa.Table.from_pylist([page]), space.input / "a.parquet")
+    assert run(space, "--format=jsonl") == 0
+    [shard] = space.contents().values()
+    assert json.loads(gzip.decompress(shard)) == page
+
+
 def test_an_empty_export_says_that_there_is_nothing_to_load(space, capsys):
     save(fineweb(3), space.input / "a.parquet")
     assert run(space, "--repeat=0") == 0

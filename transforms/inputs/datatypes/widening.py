@@ -147,6 +147,8 @@ def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
         return convert(pa.array(text and json.loads(text) for text in values.to_pylist()), kind)
     if not (fields := notes.children(kind)):
         return values.cast(kind)
+    if notes.is_list(kind):
+        values = notes.entries(values)
     children = notes.child_values(values)
     if types.is_struct(kind):
         found = dict(zip(values.type.names, children, strict=True))
