@@ -19,5 +19,5 @@ class JobError(EdusieveError):
 
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote inside a message of ours."""
-    lines = str(error).strip().splitlines()
+    lines = [line.strip() for line in str(error).splitlines() if any(map(str.isalnum, line))]
     return lines[0][:300].rstrip(". ") if lines else type(error).__name__

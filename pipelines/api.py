@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack
 
 from edusieve.models.errors import EdusieveError, first_line
+from edusieve.pipelines.cli import console
 from edusieve.pipelines.running.job_file import COMMANDS
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.inputs import storage
@@ -146,11 +147,15 @@ def _run(name: str, given: dict[str, Any]) -> Manifest:
     texts = {key: _as_text(value) for key, value in given.items() if value is not None}
     options, beam_flags = parser.parse_into(kind, parser.as_flags(texts, "The call", []))
     if stages is not None:
-        stages = [stages] if callable(stages) or isinstance(stages, str) else stages
+        stages = (
+            stages if isinstance(stages, Iterable) and not isinstance(stages, str) else [stages]
+        )
+        stages = [str(one) if isinstance(one, os.PathLike) else one for one in stages]
         named = [*options.run.stage, *stages] or ["none"]
         options = replace(options, run=replace(options.run, stage=named))
     try:
-        command.run(options, beam_flags)
+        with console.only_our_warnings():
+            command.run(options, beam_flags)
     except OSError as error:
         raise EdusieveError(f"{first_line(error)}. Put that right, and call this again.") from error
     return Manifest(options.run.output)

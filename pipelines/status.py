@@ -26,15 +26,20 @@ def make_parser() -> Parser:
 def main(argv: console.Arguments = None) -> int:
     options = make_parser().parse(argv)
 
-    from edusieve.pipelines.running.job_file import read_steps
+    from edusieve.pipelines.running.job_file import COMMANDS, read_steps
     from edusieve.transforms.outputs.status import status_of, status_of_job
 
     status: dict[str, Any] | None
     if os.path.isfile(shipped(options.what)):
         steps = read_steps(options.what, options.output)
         status = status_of_job({step.name: step.output for step in steps})
-    elif (status := status_of(options.what)) is None:
-        raise EdusieveError(f"No `prepare`, `curate` or `export` has written to {options.what}.")
+    elif (status := status_of(options.what.rstrip("/").removesuffix("/data"))) is None:
+        inside = {name: f"{options.what}/{name}" for name in COMMANDS}  # as a job lays them out
+        if not (outputs := {name: url for name, url in inside.items() if status_of(url)}):
+            raise EdusieveError(
+                f"No `prepare`, `curate` or `export` has written to {options.what}."
+            )
+        status = status_of_job(outputs)
     shown = ["\n".join(_lines(one)) for one in status.get("steps", [status])]
     print(json.dumps(status, indent=2) if options.json else "\n\n".join(shown))
     return 0

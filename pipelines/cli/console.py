@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from edusieve.models.errors import EdusieveError, JobError
+from edusieve.transforms.stages.code_digest import is_users_file
 
 log = logging.getLogger(__name__)
 
@@ -108,14 +109,32 @@ class _Lines(logging.Handler):
         print(record.getMessage(), file=sys.stderr, flush=True)
 
 
+def _is_for_the_user(record: logging.LogRecord) -> bool:
+    """Our own lines and those of a user's stage are, and the libraries' are not."""
+    is_ours = record.name.partition(".")[0] in ("edusieve", "pipelines", "__main__")
+    return is_ours or is_users_file(record.pathname)
+
+
+@contextmanager
+def only_our_warnings() -> Iterator[None]:
+    """For a program that has not set logging up. Beam would do that, and print tracebacks."""
+    root, handler = logging.getLogger(), _Lines()
+    handler.addFilter(_is_for_the_user)
+    if not root.handlers:
+        root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
+
+
 def _set_up_logging() -> None:
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
     handler = _Lines()
     if not os.environ.get("EDUSIEVE_DEBUG"):
         warnings.simplefilter("ignore")
-        ours = ("edusieve", "pipelines", "__main__")
-        handler.addFilter(lambda record: record.name.partition(".")[0] in ours)
+        handler.addFilter(_is_for_the_user)
     root = logging.getLogger()
     root.handlers = [h for h in root.handlers if not isinstance(h, _Lines)] + [handler]
     root.setLevel(logging.INFO)

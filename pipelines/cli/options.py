@@ -140,7 +140,7 @@ class Parser(argparse.ArgumentParser):
             if flag in given and key.removesuffix("s") not in _ADDED_TO:
                 continue
             if ours and ours.nargs == 0:
-                result += [flag] if _truth(values[0], config, key) else []
+                result += [flag] if _truth("".join(values), config, key) else []
             elif {"", "~", "null"} & set(values):
                 raise EdusieveError(f"{config}: `{key}` has no value. Give it one, or remove it.")
             else:

@@ -30,7 +30,7 @@ from edusieve.transforms.stages.deduplicate import Deduplicate
 from edusieve.transforms.stages.empty_text import EmptyText
 from edusieve.transforms.stages.prefilter import PREFILTER, SkipByLearnt, SkipUnlikely
 from edusieve.transforms.stages.score import Models, Score
-from edusieve.transforms.stages.users import UserStage
+from edusieve.transforms.stages.users import UserStage, user_stages
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.lender import Lender, fingerprints
 from edusieve.transforms.state.output import Output, Record
@@ -52,7 +52,7 @@ def make_job(
     decontaminate, benchmarks = with_inherited(
         "decontaminate", options.benchmarks, earlier, Decontaminate.of
     )
-    users = [UserStage(given, changes_text=False) for given in run.stages or ()]
+    users = user_stages(run.stages or (), changes_text=False)
     wanted = options.models or [Model(None, PUBLISHED)]
     if record:
         wanted = [one.as_made(Lender(output, record).models.get(one.name, {})) for one in wanted]

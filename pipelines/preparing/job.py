@@ -16,7 +16,7 @@ from edusieve.transforms.stages.cleaning import language, tokens
 from edusieve.transforms.stages.cleaning.addresses import ReplaceAddresses
 from edusieve.transforms.stages.cleaning.extraction import Extract
 from edusieve.transforms.stages.cleaning.rules import Rules
-from edusieve.transforms.stages.users import UserStage
+from edusieve.transforms.stages.users import user_stages
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.lender import Lender
 from edusieve.transforms.state.output import Record
@@ -36,7 +36,7 @@ def make_job(
     language.check(options.languages)
     earlier = [one for one in (record, *(part.record for part in parts)) if one]
     block, recorded = with_inherited("block_sites", options.run.block_sites, earlier, BlockSites.of)
-    users = [UserStage(given, changes_text=True) for given in options.run.stages or ()]
+    users = user_stages(options.run.stages or (), changes_text=True)
     stored = record["settings"] if record else {}
     version = min(stored.get("version", VERSION), VERSION)
     rule_set = options.rules or ("standard" if version > 1 else "fineweb")

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import get_type_hints
 
 import pytest
@@ -54,6 +55,8 @@ def test_a_bad_file_gives_a_manifest_that_is_not_complete(space):
         ({"threshold": 2, "keep": "true"}, "not allowed with"),
         ({"stages": [3]}, "must be a function"),
         ({"stages": [sys.stdin.isatty, (one for one in "ab")]}, "cannot be sent"),
+        ({"stages": Path("absent.py:keep")}, "Cannot read absent.py"),
+        ({"save_dropped": []}, "must be true or false"),
         ({"input": None}, "--input is required"),
     ],
 )
@@ -80,15 +83,21 @@ def test_a_script_with_modules_of_its_own_runs_on_workers(space):
     (space.folder / "pipelines").mkdir()
     (space.folder / "pipelines/__init__.py").write_text("def odd(id):\n    return id[-2] in '13'\n")
     (space.folder / "script.py").write_text(f"""
-import shutil, edusieve, pipelines
+import logging, shutil, edusieve, pipelines
 shutil.rmtree("pipelines")
 def mine(page):
     return pipelines.odd(page["id"])
 made = edusieve.curate("in", "out", model="{space.model}", threshold=0, stages=[mine], workers=2)
 assert made.pages["dropped"] == {{"mine": 4}}, made
+def failing(page):
+    return 1 / 0
+made = edusieve.curate("in", "other", model="{space.model}", stages=[failing])
+assert "at line 9 of" in made.problems[0] and not logging.getLogger().handlers, made.problems
 """)
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    subprocess.run([sys.executable, "script.py"], cwd=space.folder, env=environment, check=True)
+    command = [sys.executable, "script.py"]
+    ran = subprocess.run(command, cwd=space.folder, env=environment, capture_output=True, text=True)
+    assert ran.returncode == 0 and "Traceback" not in ran.stderr, ran.stderr
     assert space.manifest()["last_run"]["workers"] == 2
 
 

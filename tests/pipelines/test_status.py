@@ -52,6 +52,23 @@ def test_a_run_is_followed_from_its_start_through_a_kill_to_its_end(space, look,
     assert done["pages"] == {"done": 6000, "left": 0, "kept": len(space.table())}
 
 
+def test_a_finished_part_has_nothing_left(space, look):
+    write(fineweb(40), space.input / "a.parquet")
+    assert space.run("--part=1/2", "--chunk-size=10") == 0
+    found = look()
+    assert (found["state"], found["files"]) == ("incomplete", {"done": 1, "left": 0})
+    assert found["pages"] == {"done": 20, "left": 0, "kept": 0}
+
+
+def test_a_jobs_folder_and_a_folder_of_shards_are_known(space, capsys):
+    write(fineweb(3), space.input / "a.parquet")
+    assert space.run(output=space.output / "curate") == 0
+    for place in (space.output, space.output / "curate/data"):
+        capsys.readouterr()
+        assert status.main([str(place)]) == 0
+        assert "curate: curate, complete" in capsys.readouterr().out
+
+
 def test_a_folder_that_is_no_output_is_refused(space, capsys):
     assert status.main([str(space.input)]) == status.main([str(space.output)]) == 2
     assert "No `prepare`, `curate` or `export` has written" in capsys.readouterr().err

@@ -79,6 +79,10 @@ class Pages:
 
     def column(self, name: str) -> list[Any]:
         """The values of a column. They are None where the file lacks it."""
+        if name == "text":
+            return self.texts
+        if name in self._columns and self.has(f"input_{name}"):
+            raise ValueError(f"`{name}` is a column of its own, and the input's is `input_{name}`")
         return self.select(name.__eq__)[0].to_pylist() if self.has(name) else [None] * len(self)
 
     def has(self, name: str) -> bool:

@@ -27,7 +27,7 @@ _WHOLE_FILES = {
 }
 # The statistics count other things under these names.
 _RESERVED = (*_WHOLE_FILES, "kept", "read", "tokens_kept", "scored", "micro_score")
-_IDENTIFYING = ("text", "id", "dump")
+_IDENTIFYING = ("text", "id", "dump", "url")
 
 
 class Report(ABC):

@@ -49,13 +49,15 @@ def _portable(error: BaseException) -> BaseException:
 
 def serve(depth: int, helpers: int) -> None:
     replies = _Replies()
+    calls = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A stage that asks for input must not get those.
     threads = ThreadPoolExecutor(depth)
     handler = logging.handlers.QueueHandler(replies)  # type: ignore[arg-type]
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[handler])
     logging.captureWarnings(True)
     with pool.using(pool.Pool([Seat()] * helpers)), suppress(EOFError, pickle.UnpicklingError):
         while True:
-            number, call = pickle.load(sys.stdin.buffer)
+            number, call = pickle.load(calls)
             threads.submit(_run, number, call, replies)
     os._exit(0)  # The launcher is gone, so the calls in hand are not waited for.
 

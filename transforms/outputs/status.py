@@ -4,9 +4,10 @@ import time
 from typing import Any
 
 from edusieve.transforms.engine import progress
+from edusieve.transforms.engine.tasks import rows_of
 from edusieve.transforms.inputs import storage
 from edusieve.transforms.state.claim import is_locked, reaching
-from edusieve.transforms.state.entries import Status
+from edusieve.transforms.state.entries import PROCESSED, Status
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import MANIFEST, Output, Record
 
@@ -33,8 +34,14 @@ def status_of(url: str) -> dict[str, Any] | None:
 
     kept = sum(receipt.kept for receipt in ledger.receipts.values())
     entries = ledger.having(Status.TAKEN, Status.ACCEPTED)
-    finished = [entry for entry in entries if ledger.finished(entry)]
-    done, total = sum(entry.rows for entry in finished), sum(entry.rows for entry in entries)
+    saves_only = last.get("score_only") or record["settings"].get("part")
+    finished = [
+        entry
+        for entry in entries
+        if ledger.finished(entry) or (saves_only and entry.done.get(PROCESSED))
+    ]
+    done = sum(len(rows_of(ledger, entry)) for entry in finished)
+    total = sum(len(rows_of(ledger, entry)) for entry in entries)
     counted = all(entry.task_starts or entry.sketch or ledger.finished(entry) for entry in entries)
     left = total - done if counted else None
     if phase and phase.counts["total_pages"]:

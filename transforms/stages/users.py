@@ -1,78 +1,81 @@
-"""A user's own function or `Stage`. Its code travels to the workers inside the job."""
+"""Run a user's own function or `Stage`, check what it does, and say where it failed."""
 
 import hashlib
 import re
-import sys
-import traceback
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pyarrow as pa
 
-from edusieve.models.errors import EdusieveError, RuleError, first_line
+from edusieve.models.errors import EdusieveError, RuleError
 from edusieve.transforms.engine.batch import INTERNAL, Pages
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.engine.statistics import page_name
 from edusieve.transforms.inputs.formats import warc
-from edusieve.transforms.stages import code_digest
+from edusieve.transforms.stages import code_digest, user_code
 from edusieve.transforms.stages.empty_text import EMPTY
+from edusieve.transforms.stages.user_code import Code
 from edusieve.transforms.state.entries import Entry
 
 # True keeps a page, False drops it, and a string replaces its text.
 PageFunction = Callable[[dict[str, Any]], bool | str]
+Given = str | PageFunction | Stage  # A string is FILE:FUNCTION.
+# Pages with these reasons are written or counted apart, also in a run without their stages.
+_BUILT_IN = {"blocked_site", "contaminated", "below_threshold", "failed_keep", "below_top"}
 
 
-@dataclass(frozen=True)
-class _Code:
-    name: str
-    data: bytes = field(repr=False)  # a file's source, or a pickle
-    path: str | None = None  # of that file
+def user_stages(given: Sequence[Given], *, changes_text: bool) -> list["UserStage"]:
+    """Functions of one name, such as lambdas, drop pages as `lambda`, `lambda_2` and so on."""
+    stages = [UserStage(one, changes_text=changes_text) for one in given]
+    seen = Counter[str]()
+    for stage in (one for one in stages if list(one.reasons) == [one.name]):
+        seen[stage.name] += 1
+        if seen[stage.name] > 1 and not isinstance(user_code.load(stage.code), Stage):
+            reason = f"{stage.name}_{seen[stage.name]}"
+            stage.reasons = {reason: f"Dropped by the stage {reason}"}
+    return stages
 
 
 class UserStage(Stage):
-    """Runs the user's code, checks what it does, and says where it failed."""
-
-    def __init__(self, given: str | PageFunction | Stage, *, changes_text: bool) -> None:
-        """A string is FILE:FUNCTION."""
+    def __init__(self, given: Given, *, changes_text: bool) -> None:
         self.changes_text = changes_text
-        self._code = _from_file(given) if isinstance(given, str) else _from_object(given)
-        self.name = self._code.name
-        own = _load(self._code)
+        self.code = Code.of_file(given) if isinstance(given, str) else Code.of_object(given)
+        self.name = self.code.name
+        own = user_code.load(self.code)
         if not callable(own) or isinstance(own, type):
-            raise EdusieveError(f"The stage {self.name} must be a function or a Stage's instance.")
-        is_file = isinstance(given, str)
-        content = self._code.data if is_file else code_digest.describe(given)
+            raise EdusieveError(f"The stage {self.name} must be a function or a Stage.")
+        if self.code.path:
+            content = code_digest.describe_source(self.code.data)
+        else:
+            content = code_digest.describe(given)
         self.setting = f"{self.name}@{hashlib.sha256(content).hexdigest()[:20]}"
-        self.option = f"{self._code.path}:{self.name}" if is_file else None  # what names it again
-        reasons = own.reasons if isinstance(own, Stage) else [self.name]
+        self.option = self.code.path and f"{self.code.path}:{self.name}"  # what names it again
+        reasons = own.reasons if isinstance(own, Stage) else self.name
+        reasons = [reasons] if isinstance(reasons, str) else reasons
         meanings = reasons if isinstance(reasons, dict) else {}
         self.reasons = {one: meanings.get(one, f"Dropped by the stage {one}") for one in reasons}
         self.columns = dict(own.columns) if isinstance(own, Stage) else {}
+        if taken := _BUILT_IN.intersection(reasons):
+            raise EdusieveError(f"A stage's reason `{min(taken)}` is taken. Give it another name.")
         if not all(re.fullmatch(r"[^\W\d]\w*", str(name)) for name in (*reasons, *self.columns)):
             raise EdusieveError(f"Name the reasons and columns of {self.name} with letters and _.")
         if not all(isinstance(kind, pa.DataType) for kind in self.columns.values()):
             raise EdusieveError(f"Give each column of {self.name} a type, such as pyarrow.int64().")
 
     def __call__(self, pages: Pages) -> None:
-        own = _load(self._code)
+        own = user_code.load(self.code)
         before = pages.texts
         if isinstance(own, Stage):
-            with self._blamed(pages, 0, "the batch that starts with "):
-                own(pages)
-                if unknown := set(pages.batch.reasons[pages.rows]) - {"", *self.reasons}:
-                    raise ValueError(f"`{min(map(str, unknown))}` is not among its `reasons`")
+            self._run(own, pages)
         else:
             verdicts = [self._ask(own, pages, *numbered) for numbered in enumerate(_dicts(pages))]
             pairs = zip(verdicts, before, strict=True)
             pages.set("text", [new if isinstance(new, str) else old for new, old in pairs])
-            pages.drop(self.name if verdict is False else None for verdict in verdicts)
+            [reason] = self.reasons
+            pages.drop(reason if verdict is False else None for verdict in verdicts)
         if pages.texts != before:
             self._check_new_text()
         pages.drop(None if text.strip() else EMPTY for text in pages.texts)
@@ -83,11 +86,28 @@ class UserStage(Stage):
     def fingerprint(self, entry: Entry) -> str:
         return f"{self.setting} {entry.columns}"
 
+    def _run(self, stage: Callable[[Pages], object], pages: Pages) -> None:
+        with self._blamed(pages, 0, "the batch that starts with "):
+            if stage(pages) is not None:
+                raise TypeError("it returned a value, where it must call pages.drop or pages.set")
+            if unknown := set(pages.batch.reasons[pages.rows]) - {"", *self.reasons}:
+                raise ValueError(f"`{min(map(str, unknown))}` is not among its `reasons`")
+            "".join(pages.texts).encode()  # This raises unless they all are text.
+
     def _ask(self, function: PageFunction, pages: Pages, index: int, page: dict) -> bool | str:
+        given = dict(page)
         with self._blamed(pages, index):
-            verdict = function(page)
+            verdict = function(given)
             if not isinstance(verdict, bool | np.bool_ | str):
                 raise TypeError(f"it returned {verdict!r:.80}, not True, False or a string")
+            if isinstance(verdict, str):
+                verdict.encode()  # This raises for half a surrogate pair.
+                given["text"] = page["text"]
+            if verdict and given != page:
+                raise ValueError(
+                    "it changed the page's dict, which changes no page. Return a new text, and "
+                    "add columns with a Stage"
+                )
         if not isinstance(verdict, str):
             return bool(verdict)
         self._check_new_text()
@@ -109,8 +129,8 @@ class UserStage(Stage):
             row = int(pages.rows[index])
             raise RuleError(
                 f"makes the stage {self.name} fail on {prefix}row {batch.start + row + 1:,} "
-                f"({page_name(batch, row)[:200]}): {_cause(error)}. Mend the stage and use a new "
-                "--output, or leave the file out with --exclude."
+                f"({page_name(batch, row)[:200]}): {user_code.cause(error)}. Put that right and "
+                "run this again, with a new --output if you edit the stage, or pass --exclude."
             ) from error
 
 
@@ -118,52 +138,3 @@ def _dicts(pages: Pages) -> list[dict[str, Any]]:
     table = pages.select(lambda name: not name.startswith(INTERNAL) and name not in warc.PARTS)
     rows = table.to_pylist() if table.num_columns else [{}] * len(pages)
     return [row | {"text": text} for row, text in zip(rows, pages.texts, strict=True)]
-
-
-def _from_file(given: str) -> _Code:
-    file, _, name = given.rpartition(":")
-    if not (file and name.isidentifier()):
-        raise EdusieveError(f"--stage takes FILE:FUNCTION, such as mine.py:is_long, not {given}.")
-    path = Path(file).expanduser().resolve()
-    try:
-        return _Code(name, path.read_bytes(), str(path))
-    except OSError as error:
-        raise EdusieveError(f"Cannot read {file}: {error.strerror}. Check --stage.") from None
-
-
-def _from_object(given: Any) -> _Code:
-    inner = getattr(given, "func", given)  # A partial is named after its function.
-    name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
-    try:
-        return _Code(name, code_digest.pickled_whole(given))
-    except Exception as error:
-        raise EdusieveError(
-            f"The stage {name} cannot be sent to the workers: {first_line(error)}. "
-            "Open files and connections inside it, not before."
-        ) from error
-
-
-@cache
-def _load(code: _Code) -> Any:
-    """Once in each process."""
-    try:
-        if code.path is None:
-            return cloudpickle.loads(code.data)
-        module = ModuleType(f"edusieve_stage_{hashlib.sha256(code.data).hexdigest()[:12]}")
-        module.__file__, sys.modules[module.__name__] = code.path, module
-        exec(compile(code.data, code.path, "exec", dont_inherit=True), vars(module))
-        found = getattr(module, code.name)
-        return found() if isinstance(found, type) and issubclass(found, Stage) else found
-    except (Exception, SystemExit) as error:
-        cause = re.sub(r"module 'edusieve_stage_\w+'", "the file", _cause(error))
-        raise EdusieveError(
-            f"Cannot load the stage {code.name}: {cause}. Only its own file is sent to the "
-            "workers, so whatever it imports must be installed."
-        ) from error
-
-
-def _cause(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if code_digest.is_users_file(frame.filename)]
-    place = f", at line {theirs[-1].lineno} of {Path(theirs[-1].filename).name}" if theirs else ""
-    return f"{type(error).__name__}: {first_line(error)}{place}"

@@ -5,17 +5,20 @@ import re
 import shlex
 import subprocess
 import sys
+from functools import cached_property
 
 import pytest
 
+import edusieve
 from edusieve.pipelines import curate, prepare
+from edusieve.transforms.stages.users import UserStage
 from tests.crawls import articles, prose, save_warc
 from tests.curating import ROOT, write
 from tests.support import fineweb
 
 ALL = "--threshold=0"
 MINE = """
-import pathlib
+import logging, pathlib
 import pyarrow as pa
 import edusieve
 
@@ -47,6 +50,33 @@ class Length(edusieve.Stage):
     def __call__(self, pages):
         pages.set("length", map(len, pages.texts))
         pages.drop("first" if url.endswith("/0") else None for url in pages.column("url"))
+
+def blocked_site(page):
+    return True
+
+def in_place(page):
+    page["text"] = page["text"].upper()
+    return True
+
+def asking(page):
+    logging.warning("A stage may log.")
+    return bool(input())
+
+class Returning(edusieve.Stage):
+    reasons = "short"
+
+    def __call__(self, pages):
+        return ["short"] * len(pages)
+
+class Listing(edusieve.Stage):
+    def __call__(self, pages):
+        pages.set("text", [text.split() for text in pages.column("text")])
+
+class Renaming(edusieve.Stage):
+    columns = {"language": pa.string()}
+
+    def __call__(self, pages):
+        pages.set("language", pages.column("language"))
 
 class Undeclared(edusieve.Stage):
     def __call__(self, pages):
@@ -126,6 +156,10 @@ def test_in_prepare_a_new_text_is_cleaned_and_counted(space, mine):
          r"ZeroDivisionError: division by zero, at line \d+ of mine.py"),
         ("silent", "returned None, not True, False or a string"),
         ("signed", "`curate` never changes text"),
+        ("in_place", "changed the page's dict, which changes no page"),
+        ("Returning", "must call pages.drop or pages.set"),
+        ("Listing", "makes the stage Listing fail on the batch that starts with row 1"),
+        ("Renaming", "the input's is `input_language`"),
         ("Undeclared", "`secret` is not among its `reasons`"),
     ],
 )  # fmt: skip
@@ -142,11 +176,74 @@ def test_a_failure_names_the_stage_the_file_and_the_page(space, mine, capsys, na
         ("{mine}:evn", "has no attribute 'evn'"),
         ("{mine}:pathlib", "must be a function"),
         ("{mine}:duplicate_file", "`duplicate_file` is taken"),
+        ("{mine}:blocked_site", "`blocked_site` is taken"),
     ],
 )
 def test_a_wrong_stage_is_refused_before_anything_is_written(space, mine, capsys, given, message):
     assert space.run("--stage", given.format(mine=mine)) == 2
     assert message in capsys.readouterr().err and not space.output.exists()
+
+
+def test_a_stage_on_a_worker_is_heard_and_gets_no_input(space, mine, capsys):
+    assert space.run(ALL, f"--stage={mine}:asking", "--workers=2") == 1
+    said = capsys.readouterr().err
+    assert "A stage may log." in said and "EOFError" in said
+
+
+def setting(stage):
+    return UserStage(stage, changes_text=False).setting
+
+
+def test_an_edit_to_a_module_that_a_stage_imports_is_noticed(tmp_path, monkeypatch):
+    def lazy(page):
+        from stage_helpers import outer
+
+        return outer.keep(page)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (package := tmp_path / "stage_helpers").mkdir()
+    (package / "__init__.py").touch()
+    (package / "outer.py").write_text("from .inner import keep\n")
+    (tmp_path / "mine.py").write_text("import os\nfrom stage_helpers.outer import keep\n")
+    found = []
+    for verdict, unused in [(True, 1), (True, 2), (False, 2)]:
+        (package / "inner.py").write_text(f"def keep(page):\n    return {verdict}\n")
+        (package / "unused.py").write_text(str(unused))
+        found.append({setting(lazy), setting(f"{tmp_path}/mine.py:keep")})
+    assert found[0] == found[1] and not found[1] & found[2]
+
+
+def test_ordinary_python_objects_are_stages(space):
+    class Lazy(edusieve.Stage):
+        reasons = ("first",)
+
+        def __init__(self):
+            self.tree = {"children": [{"parent": self}]}
+
+        @cached_property
+        def endings(self):
+            return ("/0",)
+
+        def __call__(self, pages):
+            pages.drop("first" if u.endswith(self.endings) else None for u in pages.column("url"))
+
+    write(fineweb(10), space.input / "a.parquet")
+    stages = [Lazy, lambda page: page["url"][-1] != "1", lambda page: page["url"][-1] != "2"]
+    made = edusieve.curate(space.input, space.output, model=space.model, keep=True, stages=stages)
+    assert made.pages["dropped"] == {"first": 1, "lambda": 1, "lambda_2": 1}
+    assert setting(Lazy()) == setting(Lazy())
+
+
+def test_what_a_stage_remembers_does_not_reach_the_next_run(space):
+    seen = set()
+
+    def first_time(page):
+        return page["url"] not in seen and not seen.add(page["url"])
+
+    write(fineweb(3), space.input / "a.parquet")
+    for name in "ab":
+        options = {"model": space.model, "keep": True, "stages": first_time}
+        assert edusieve.curate(space.input, space.folder / name, **options).pages["kept"] == 3
 
 
 SCRIPT = """
@@ -155,6 +252,7 @@ from functools import lru_cache
 from edusieve.transforms.stages.users import UserStage
 {blank}
 WORDS, PATTERN = {{"a", "b", "c", "{word}"}}, re.compile("x+")
+WORDS = dict.fromkeys(WORDS)
 
 @lru_cache
 def helper(word):
