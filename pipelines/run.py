@@ -65,7 +65,11 @@ def main(argv: console.Arguments = None) -> int:
             return console.INCOMPLETE
         inputs = [f"--input={before.output}/data"] if before else []
         if status := step.run(*dry, *inputs):
-            log.error("The job stopped at %s. Put that right, and run it again.", step.name)
+            log.error(
+                "The job stopped at %s, so later steps have not followed any change, such as a "
+                "takedown. Put that right, and run it again.",
+                step.name,
+            )
             return status
     return 0
 

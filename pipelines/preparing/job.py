@@ -63,10 +63,11 @@ def make_job(
                 "Join under the lists as they were, then change them and run this again."
             )
     check_parts(parts, files, "--parts")
-    if version < VERSION:
+    if is_older := version < VERSION:
         log.warning(
             "An older edusieve began %s. It goes on with --rules %s and keeps opted-out pages, but "
-            "new files get today's extraction. For all of today's defaults, use a new --output.",
+            "new files, and any whose shards must be written again, get today's extraction. "
+            "For all of today's defaults, use a new --output.",
             ledger.output.url,
             rule_set,
         )
@@ -91,7 +92,7 @@ def make_job(
         tuple(filter(None, stages)),
         FunnelReport(recipe.replace_addresses, recipe.thresholds),
         ledger.output,
-        Running(run.limit, run.on_conflict, run.verify, bool(run.part), fetches),
+        Running(run.limit, run.on_conflict, run.verify, bool(run.part), fetches, is_older),
         Aside.of(*(column for stage in users for column in stage.columns)),
         tuple(part.output for part in parts),
         recorded,

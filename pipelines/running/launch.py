@@ -25,7 +25,7 @@ from edusieve.transforms.state.intake import enter_files, reopen
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import Record
 from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, KEPT
-from edusieve.transforms.state.upstream import Upstream
+from edusieve.transforms.state.upstream import Upstream, follow_moves
 
 MakeJob = Callable[[Ledger, Record | None, list[InputFile]], Job]
 
@@ -48,6 +48,7 @@ def launch(
     files = selection.files(text_column, raw=command == "prepare")
     forgetting = selection.forget()
     job = make_job(ledger, record, files)
+    follow_moves(ledger, files)
     if options.part:
         files = take_share(options.part, job.recipe.chunk_size, ledger, files)
     ledger.notes["left_out"] = selection.left_out

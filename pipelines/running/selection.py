@@ -14,6 +14,7 @@ from edusieve.models.urls import is_local
 from edusieve.pipelines.running.options import RunOptions
 from edusieve.transforms.inputs import listing
 from edusieve.transforms.inputs.finding import globs
+from edusieve.transforms.inputs.finding.path_lists import UnreachableListError, is_list
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.state.entries import LIVE, Entry, Status
 from edusieve.transforms.state.ledger import Ledger
@@ -85,6 +86,15 @@ class Selection:
     def _listed(self, text_column: str, raw: bool) -> list[InputFile]:
         # A folder that is missing may only be unmounted, but a takedown must not wait for it.
         gone = list(filter(self._is_gone, self._inputs)) if self._blocks else []
+        try:
+            return self._listed_without(gone, text_column, raw)
+        except UnreachableListError:
+            lists = [one for one in self._inputs if is_list(one) and not is_local(one)]
+            if not (self._blocks and set(lists) <= set(self._earlier)):
+                raise
+            return self._listed_without(gone + lists, text_column, raw)
+
+    def _listed_without(self, gone: list[str], text_column: str, raw: bool) -> list[InputFile]:
         for pattern in gone:
             log.warning("%s is gone, so this run has only the rows that came from it.", pattern)
         return listing.list_inputs(

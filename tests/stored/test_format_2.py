@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from edusieve.pipelines import curate, prepare
+from edusieve.transforms.stages.cleaning import addresses
 from tests.crawls import html, prose, response, save_warc
 from tests.curating import write
 from tests.stored.test_outputs import manifest, rows
@@ -71,6 +72,16 @@ def test_prepared_pages_stay_as_they_are(v2):
         assert "other_language" in Path("prepared/report.html").read_text()
         shutil.rmtree("warcs")
         Path("warcs").mkdir()
+
+
+def test_prepared_pages_are_not_extracted_again_when_their_files_move(v2, monkeypatch):
+    monkeypatch.setattr(addresses, "without_addresses", str.upper)  # Today's texts are others.
+    before = rows("prepared"), counts("prepared")
+    Path("warcs").rename("moved")
+    for _ in range(2):
+        assert prepare.main(["--input=moved", "--output=prepared"]) == 0
+        assert (rows("prepared"), counts("prepared")) == before
+        assert all("/moved/" in one["path"] for one in manifest("prepared")["inputs"])
 
 
 def test_a_killed_prepare_is_finished(v2):

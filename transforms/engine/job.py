@@ -55,6 +55,7 @@ class Running:
     verify: bool = False
     score_only: bool = False
     fetches: bool = False  # whether some of its files are a crawl's, known only by name
+    has_older_texts: bool = False  # whether cleaning a finished file again would change its pages
     gpus: tuple[str, ...] = ()  # of this machine, each to get a process
 
 

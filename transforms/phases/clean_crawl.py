@@ -1,5 +1,6 @@
 """Fetch, clean and write each file of a crawl in one go, while its server allows."""
 
+import logging
 import math
 import time
 from collections import deque
@@ -19,6 +20,8 @@ from edusieve.transforms.phases.write_shards import Order, WriteShards, Written
 from edusieve.transforms.state import by_name
 from edusieve.transforms.state.entries import Status
 from edusieve.transforms.state.ledger import Ledger
+
+log = logging.getLogger(__name__)
 
 _LABEL = "Fetching and cleaning"
 _FILES_A_QUEUE = 16  # where the number of workers is not known
@@ -88,6 +91,12 @@ class CleanCrawl(Phase):
 
     def commit(self, ledger: Ledger, results: list[Any]) -> None:
         self._process.commit(ledger, [one for one in results if isinstance(one, Processed)])
+        # Pages that have come off a block list stay out while their file cannot be had.
+        failed = [one for one in ledger.having(Status.ACCEPTED) if one.error and one.file.is_named]
+        for entry in failed:
+            if ledger.finished(replace(entry, listed=False)):
+                log.warning("%s Its rows stay as they are.", entry.error)
+                ledger.update(entry, listed=False, error=None)
         copies = by_name.retire_copies(ledger)
         written = [one for one in results if isinstance(one, Written) and one.id not in copies]
         self._write.commit(ledger, written)

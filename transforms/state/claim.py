@@ -64,7 +64,9 @@ class Opened:
                     f"Another run has just written to {self.output.url}. "
                     "Wait for it, then run this again."
                 )
-            self.output.claim({"command": self._command, **record})
+            # Outputs that read this one know it by its id, wherever it is moved.
+            lasting_id = (self.record or {}).get("output_id", self.output.run)
+            self.output.claim({"command": self._command, "output_id": lasting_id, **record})
             yield
 
     def _state(self) -> list[int]:

@@ -16,6 +16,7 @@ def enter_files(ledger: Ledger, files: Sequence[InputFile], room: int | None) ->
     versions = defaultdict(list)
     for entry in ledger.having(*LIVE):
         versions[entry.file.version].append(ledger.update(entry, listed=False, error=None))
+    keys = {entry.key for entry in ledger.having(*LIVE)}
     ledger.notes |= {"beyond_limit": 0, "work": {}}
     for file in files:
         known = versions.get(file.version, [])
@@ -27,17 +28,19 @@ def enter_files(ledger: Ledger, files: Sequence[InputFile], room: int | None) ->
             continue
         else:
             rows = _rows(file, room) if room else 0
-            entry = _entry(file, room if room and rows > room else None, known)
+            entry = _entry(file, room if room and rows > room else None, known, keys)
         ledger.entries[entry.id] = entry
         ledger.update(entry, file=file, listed=True)
         room = None if room is None else room - rows
 
 
-def _entry(file: InputFile, limit: int | None, known: list[Entry]) -> Entry:
+def _entry(file: InputFile, limit: int | None, known: list[Entry], keys: set[str]) -> Entry:
     for entry in known:
         if entry.limit == limit:
             return entry
     key = known[0].key if known else digest(*file.version)
+    while not known and key in keys:  # The entry that this file once had has followed a copy.
+        key = digest(key)
     return Entry(digest(key, limit), key, file, limit)
 
 

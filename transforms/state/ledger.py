@@ -38,8 +38,8 @@ class Ledger:
     - of duplicates: which files were `matched`, `matched_with` which block lists, and the
       `duplicates` that the report shows
     - the rounds of the prefilter's `sample`, and the `thinned_shards` that a takedown has reached
-    - of other outputs: those `upstream` that are unfinished, the entries that they have `thinned`,
-      and the files that a lender holds `together`
+    - of other outputs: those `upstream` that are unfinished, their `upstream_ids`, the entries that
+      they have `thinned`, and the files that a lender holds `together`
     """
 
     def __init__(self, output: Output, most_read: int | None = None) -> None:
@@ -103,6 +103,13 @@ class Ledger:
         self.receipts.pop(entry.id, None)
         self.update(entry, status=status, shards={}, stale=())
 
+    def hand_on_receipt(self, old: Entry, new: Entry) -> None:
+        """A file has taken over the shards of one with the same pages, and they are to stay."""
+        record = self.output.read_json(receipt_name(old.id)) | {"made_from": new.shards_made_from}
+        self.output.write_json(receipt_name(new.id), record)
+        self.receipts[new.id] = Receipt.from_json(record)
+        self.receipt_versions[new.id] = f"{new.id} handed on"
+
     def note_thinned(self, shards: Iterable[str]) -> None:
         """Remember that a takedown has reached these, so that outputs made from them can follow."""
         self.notes["thinned_shards"] = sorted({*self.notes.get("thinned_shards", []), *shards})
@@ -163,10 +170,9 @@ class Ledger:
     def written(self, entry: Entry) -> bool:
         """Whether its receipt says that its shards hold the rows that they should."""
         receipt = self.receipts.get(entry.id)
-        entry = self.entries[entry.id]
         if receipt is None or (receipt.unblocked and entry.listed):
             return False
-        return receipt.made_from == entry.shards_made_from
+        return receipt.made_from == self.entries[entry.id].shards_made_from
 
     def finished(self, entry: Entry) -> bool:
         """Whether they also look as the receipt says."""

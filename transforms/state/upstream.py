@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from edusieve.models.errors import EdusieveError
 from edusieve.transforms.inputs.finding import path_lists
+from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.storage import CLAIM, Folder
 from edusieve.transforms.state.entries import LIVE, Status
 from edusieve.transforms.state.ledger import Ledger
@@ -71,6 +73,25 @@ class Upstream:
         if root not in self._outputs:
             self._outputs[root] = state_of(Folder(root))
         return self._outputs[root]
+
+
+def follow_moves(ledger: Ledger, files: Iterable[InputFile]) -> None:
+    """Where an output is now listed at another place, its files go by their paths there."""
+    listed = {shard[1] for file in files if (shard := _SHARD.fullmatch(file.url))}
+    ids = {root: found for root in sorted(listed) if (found := _id_of(Folder(root)))}
+    places = {output_id: root for root, output_id in ids.items()}
+    known = ledger.notes.get("upstream_ids", {})
+    for entry in ledger.having(*LIVE):
+        shard = _SHARD.fullmatch(entry.url)
+        if shard and shard[1] not in listed and (root := places.get(known.get(shard[1]))):
+            ledger.update(entry, file=replace(entry.file, url=f"{root}/{shard[2]}"))
+    ledger.notes["upstream_ids"] = known | ids
+
+
+def _id_of(folder: Folder) -> str | None:
+    with suppress(OSError, EdusieveError):
+        return (folder.read_json(CLAIM) or {}).get("output_id")
+    return None
 
 
 def state_of(folder: Folder) -> _State | None:

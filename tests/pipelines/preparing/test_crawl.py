@@ -215,3 +215,18 @@ def test_any_sample_is_evenly_spread(files, sample):
     assert sorted(order) == list(range(files))
     taken = [*sorted(order[:sample]), files]
     assert max(b - a for a, b in pairwise(taken)) <= 2 * files / sample + 1
+
+
+def test_a_takedown_waits_neither_for_a_crawls_server_nor_for_its_files(space, paths):
+    (sites := space.folder / "sites.txt").write_text("# None yet.\n")
+    blocking = f"--block-sites={sites}"
+    with serving(space.input) as gate:
+        assert run(space, gate.url, blocking) == 0
+    sites.write_text("site1.example.com\n")
+    assert (run(space, gate.url, blocking), len(space.ids())) == (0, 8 * PAGES - 1)
+
+    (space.input / paths[0]).rename(space.folder / "away")
+    sites.write_text("site1001.example.com\n")
+    assert (run(space, space.input, blocking), len(space.ids())) == (0, 8 * PAGES - 2)
+    (space.folder / "away").rename(space.input / paths[0])
+    assert (run(space, space.input, blocking), len(space.ids())) == (0, 8 * PAGES - 1)

@@ -1,5 +1,7 @@
 """One output as the input of another, or as the lender of its files."""
 
+import shutil
+
 import pytest
 
 from edusieve.pipelines import curate, prepare
@@ -52,6 +54,34 @@ def test_a_withdrawn_shard_is_named_until_it_is_forgotten_or_kept(chain, capsys,
         assert (chain.curate(), len(chain.table())) == (1, 7)
         assert "b.parquet was withdrawn" in capsys.readouterr().err
     assert (chain.curate(choice), chain.curate(), len(chain.table())) == (0, 0, left)
+
+
+def test_a_dry_run_counts_the_pages_of_warc_files(chain, capsys):
+    assert chain.prepare("--dry-run", "--estimate") == 0
+    assert "2 files, 7 rows" in (said := capsys.readouterr().out) and "about 7 pages" in said
+    assert not chain.pages.exists()
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_takedown_is_followed_after_the_input_has_moved(chain, move):
+    assert (chain.prepare(), chain.curate()) == (0, 0)
+    chain.pages = move(chain.pages, chain.folder / "moved")
+    (sites := chain.folder / "sites.txt").write_text(
+        "".join(f"site{number}.example.com\n" for number in (0, 1000, 1001, 1002, 1003))
+    )
+    assert chain.prepare(f"--output={chain.pages}", f"--block-sites={sites}") == 0
+    for _ in range(2):
+        assert chain.curate() == 0
+        assert chain.table()["url"].to_pylist() == [f"https://site{n}.example.com/" for n in (1, 2)]
+
+
+def test_an_input_and_its_copy_give_each_page_once(chain):
+    assert (chain.prepare(), chain.curate()) == (0, 0)
+    copy = shutil.copytree(chain.pages, chain.folder / "copy")
+    assert chain.run(ALL, "--limit=1", input=copy / "data") == 0
+    for inputs in ([chain.pages, copy], [copy], [chain.pages]):
+        assert chain.run(ALL, *(f"--input={one}/data" for one in inputs), input=inputs[0]) == 0
+        assert len(chain.ids()) == len(set(chain.ids())) == 7
 
 
 def test_a_shard_that_a_replaced_file_leaves_is_withdrawn(chain):

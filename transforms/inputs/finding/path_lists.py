@@ -21,6 +21,10 @@ _ARC_CRAWLS = ("CC-MAIN-2008-2009", "CC-MAIN-2009-2010", "CC-MAIN-2012")
 _ARC = "holds ARC files, which edusieve cannot read. Choose a crawl from 2013 on."
 
 
+class UnreachableListError(EdusieveError):
+    """Its server gives no answer."""
+
+
 def is_list(pattern: str) -> bool:
     return pattern.lower().endswith(".paths.gz")
 
@@ -98,7 +102,7 @@ def _read(url: str) -> str:
             with download.Download(url, may_be_wrong=True) as stream:
                 return gzip.decompress(stream.readall()).decode("utf-8-sig")
         except download.RefusedError as refusal:
-            raise EdusieveError(f"{refusal}. Check the URL and your access.") from None
+            raise UnreachableListError(f"{refusal}. Check the URL and your access.") from None
         except FileNotFoundError:
             raise EdusieveError(
                 f"There is no {url}. Check the crawl's name, such as CC-MAIN-2024-10, and any "

@@ -143,6 +143,8 @@ def require_column(file: InputFile, layout: Layout, column: str, option: str) ->
 
 
 def require_text(file: InputFile, layout: Layout, column: str) -> None:
+    if is_raw(file):
+        return  # Its text is still to be extracted.
     require_column(file, layout, column, "--text-column")
     if layout.rows and not schemas.is_text(field := layout.schema.field(column)):
         raise MissingColumnError(
