@@ -15,6 +15,7 @@ from edusieve.transforms.inputs import storage
 from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.outputs import manifest
 from edusieve.transforms.phases.order import phases_of
+from edusieve.transforms.phases.remove_blocked import RemoveBlocked
 from edusieve.transforms.phases.write_manifest import WriteManifest
 from edusieve.transforms.stages.block_sites import BlockSites
 from edusieve.transforms.stages.score import Score
@@ -25,7 +26,7 @@ from edusieve.transforms.state.intake import enter_files, reopen
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import Record
 from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, KEPT
-from edusieve.transforms.state.upstream import Upstream, follow_moves
+from edusieve.transforms.state.upstream import Upstream
 
 MakeJob = Callable[[Ledger, Record | None, list[InputFile]], Job]
 
@@ -46,9 +47,11 @@ def launch(
     selection = Selection(options, ledger, record, held)
     upstream = Upstream(selection.roots)
     files = selection.files(text_column, raw=command == "prepare")
+    upstream.follow_moves(ledger, files)
     forgetting = selection.forget()
     job = make_job(ledger, record, files)
-    follow_moves(ledger, files)
+    if selection.unreachable and not _is_takedown(job, ledger):
+        raise selection.unreachable
     if options.part:
         files = take_share(options.part, job.recipe.chunk_size, ledger, files)
     ledger.notes["left_out"] = selection.left_out
@@ -101,3 +104,9 @@ def enter(job: Job, ledger: Ledger, files: list[InputFile]) -> None:
     benchmarks = job.recipe.settings.get("decontaminate")
     for entry in ledger.having(*LIVE) if listed else ():
         ledger.update(entry, benchmarks=storage.digest(benchmarks) if benchmarks else "")
+
+
+def _is_takedown(job: Job, ledger: Ledger) -> bool:
+    """Whether the block lists have changed, for an output that has had all its files."""
+    is_whole = not (job.recipe.part or ledger.notes.get("beyond_limit"))
+    return is_whole and RemoveBlocked(job).is_due(ledger)

@@ -46,6 +46,7 @@ class Selection:
         self._exclude = {one: globs.resolve(one, self.roots, known) for one in options.exclude}
         self._skipped = [*self._exclude.values(), *self._forget.values()]
         self.left_out: dict[str, str] = {}
+        self.unreachable: EdusieveError | None = None  # why a crawl's list was not read
 
     @property
     def record(self) -> Record:
@@ -88,7 +89,8 @@ class Selection:
         gone = list(filter(self._is_gone, self._inputs)) if self._blocks else []
         try:
             return self._listed_without(gone, text_column, raw)
-        except UnreachableListError:
+        except UnreachableListError as error:
+            self.unreachable = error
             lists = [one for one in self._inputs if is_list(one) and not is_local(one)]
             if not (self._blocks and set(lists) <= set(self._earlier)):
                 raise

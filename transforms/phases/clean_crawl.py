@@ -14,7 +14,7 @@ from edusieve.transforms.engine import pool, progress
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.phase import Failure, Phase
 from edusieve.transforms.engine.tasks import Task, divide
-from edusieve.transforms.inputs import download, schemas
+from edusieve.transforms.inputs import download, formats, schemas
 from edusieve.transforms.phases.process_chunks import ProcessChunks, Processed
 from edusieve.transforms.phases.write_shards import Order, WriteShards, Written
 from edusieve.transforms.state import by_name
@@ -30,6 +30,13 @@ _FILES_A_QUEUE = 16  # where the number of workers is not known
 class _File(NamedTuple):
     task: Task
     order: Order | None  # None if its shards must wait for `IdentifyFiles`
+    has_rows: bool  # It is only to give the pages that have come off a block list.
+
+
+class _Away(NamedTuple):
+    """Such a file cannot be had, so those pages stay out, and the run goes on."""
+
+    id: str
 
 
 class CleanCrawl(Phase):
@@ -54,7 +61,9 @@ class CleanCrawl(Phase):
         files = []
         for task in divide(entries, ledgers, self.job.recipe.chunk_size, 1):
             order = Order(task.entry, columns, tuple(ledger.shard_names(task.entry)))
-            files.append(_File(task, order if task.entry.status == Status.ACCEPTED else None))
+            is_accepted = task.entry.status == Status.ACCEPTED
+            has_rows = is_accepted and ledger.finished(replace(task.entry, listed=False))
+            files.append(_File(task, order if is_accepted else None, has_rows))
         workers = len(pool.for_cores().seats) or math.ceil(len(files) / _FILES_A_QUEUE)
         queues = min(workers, len(files)) if self._patient else len(files)
         return [files[number::queues] for number in range(queues)]
@@ -80,6 +89,12 @@ class CleanCrawl(Phase):
         return results
 
     def _clean(self, file: _File) -> list[Any]:
+        if file.has_rows:
+            try:
+                formats.inspect(file.task.entry.file, 1)
+            except (formats.InputError, download.RefusedError) as error:
+                log.warning("Pages that are no longer blocked stay out for now. %s", error)
+                return [_Away(file.task.entry.id)]
         processed = self._process.attempt(file.task)
         if isinstance(processed, Failure) or not file.order:
             return [processed]
@@ -91,12 +106,8 @@ class CleanCrawl(Phase):
 
     def commit(self, ledger: Ledger, results: list[Any]) -> None:
         self._process.commit(ledger, [one for one in results if isinstance(one, Processed)])
-        # Pages that have come off a block list stay out while their file cannot be had.
-        failed = [one for one in ledger.having(Status.ACCEPTED) if one.error and one.file.is_named]
-        for entry in failed:
-            if ledger.finished(replace(entry, listed=False)):
-                log.warning("%s Its rows stay as they are.", entry.error)
-                ledger.update(entry, listed=False, error=None)
+        for away in (one for one in results if isinstance(one, _Away)):
+            ledger.update(ledger.entries[away.id], listed=False)
         copies = by_name.retire_copies(ledger)
         written = [one for one in results if isinstance(one, Written) and one.id not in copies]
         self._write.commit(ledger, written)

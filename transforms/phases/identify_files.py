@@ -1,6 +1,7 @@
 """Decide from their pages which of the files that were read is which, and name their shards."""
 
 from edusieve.transforms.engine.phase import Phase
+from edusieve.transforms.inputs import formats
 from edusieve.transforms.state.entries import Status
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.reconcile import reconcile
@@ -14,8 +15,11 @@ class IdentifyFiles(Phase):
     def commit(self, ledger: Ledger, results: list[None]) -> None:
         held = ledger.having(Status.ACCEPTED) if self.job.running.has_older_texts else []
         gone = [entry for entry in held if not entry.listed and ledger.finished(entry)]
+        gone = [
+            entry for entry in gone if formats.is_raw(entry.file)
+        ]  # Others' columns may differ.
         reconcile(ledger, self.job.running.on_conflict)
-        for old in gone:  # A file that was only touched or moved keeps the texts that it gave.
+        for old in gone:  # A WARC file that was only touched or moved keeps the texts that it gave.
             new = ledger.entries.get(ledger.entries[old.id].original or "")
             if new and (new.sketch, new.limit, new.shards) == (old.sketch, old.limit, old.shards):
                 ledger.hand_on_receipt(old, new)

@@ -1,6 +1,7 @@
 """A user's Python object as bytes: to run it elsewhere, and to tell whether it was edited."""
 
 import dis
+import hashlib
 import importlib.util
 import io
 import sys
@@ -22,6 +23,10 @@ _INSTALLED = (
 # What Python puts in a class by itself.
 _AUTOMATIC = {"__module__", "__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl"}
 _AUTOMATIC |= {"__dataclass_fields__", "__dataclass_params__", "__slotnames__"}
+_PLAIN = {str, bytes, int, float, bool, type(None)}
+_read: dict[
+    str, tuple[Path, bytes]
+] = {}  # the modules that stages import, as this process saw them
 
 
 def is_users_file(path: str) -> bool:
@@ -30,9 +35,13 @@ def is_users_file(path: str) -> bool:
     )
 
 
-def describe(value: Any) -> bytes:
-    """Equal in any process while its code, and the values that this code uses, are the same."""
-    return _Describer({}, {}).bytes_of(value)
+def describe(value: Any) -> tuple[bytes, set[ModuleType]]:
+    """A digest of an object, and the user's own modules that it uses.
+
+    It is equal in any process while its code, and the values that this code uses, are the same.
+    """
+    digests = _Digests()
+    return digests.of(value), digests.modules
 
 
 def describe_source(source: bytes) -> bytes:
@@ -40,11 +49,16 @@ def describe_source(source: bytes) -> bytes:
     return b"".join([source, *_imported(compile(source, "", "exec"), "", {}).values()])
 
 
-def pickled_whole(value: Any) -> bytes:
-    """With the code of the user's own modules, which a worker could not import."""
-    met: dict[int, str] = {}
-    _Describer(met, {}).bytes_of(value)
-    modules = {sys.modules[name] for name in met.values() if name in sys.modules}
+def forget_edited_modules() -> None:
+    """Python imports a module once, so after an edit this process would still run the old code."""
+    if any(not path.exists() or path.read_bytes() != source for path, source in _read.values()):
+        for name in _read:
+            sys.modules.pop(name, None)
+        _read.clear()
+
+
+def pickled_whole(value: Any, modules: set[ModuleType]) -> bytes:
+    """With the code of the user's own `modules`, which a worker could not import."""
     added = [m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
     for module in added:
         cloudpickle.register_pickle_by_value(module)
@@ -64,52 +78,59 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-class _Describer(_Pickler):
-    """A pickle that leaves out addresses, line numbers, file names and the order of sets."""
+class _Digests:
+    """Each object's digest is of a pickle in which its parts stand as their own digests.
 
-    def __init__(self, met: dict[int, str], seen: dict[int, Any]) -> None:
-        """`met` gathers the user's own functions, classes and modules: by id, each one's module.
+    So it leaves out addresses, line numbers, file names and the order of sets.
+    """
 
-        `seen` holds the other objects that could lead back to themselves.
-        """
-        self._met, self._seen = met, seen
-        self._buffer = io.BytesIO()
-        super().__init__(self._buffer)
+    def __init__(self) -> None:
+        self.modules: set[ModuleType] = set()
+        self._known: dict[int, tuple[Any, bytes]] = {}  # Each is held, so its id stays its own.
+
+    def of(self, value: Any) -> bytes:
+        if id(value) not in self._known:
+            self._known[id(value)] = value, b"itself"  # It may lead back to itself.
+            buffer = io.BytesIO()
+            _ShallowPickler(buffer, self, essence := self._essence(value)).dump(essence)
+            self._known[id(value)] = value, hashlib.sha256(buffer.getvalue()).digest()
+        return self._known[id(value)][1]
+
+    def _essence(self, value: Any) -> Any:
+        if isinstance(value, set | frozenset):
+            if all(type(member) in _PLAIN for member in value):
+                return repr(sorted(map(repr, value)))
+            # The classes come first, since an enum's leads back to its members.
+            kinds = sorted(map(self.of, sorted(set(map(type, value)), key=repr)))
+            return kinds + sorted(map(self.of, value))
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_consts, value.co_names]
+        if isinstance(value, property | staticmethod | classmethod):
+            return [value.fget if isinstance(value, property) else value.__func__]
+        if hasattr(type(value), "cache_info"):  # a function under lru_cache
+            return [value.__wrapped__]
+        if not isinstance(value, ModuleType | FunctionType | type):
+            return value
+        name = value.__name__ if isinstance(value, ModuleType) else value.__module__
+        path = getattr(sys.modules.get(name), "__file__", None)
+        if name != "__main__" and (path is None or not is_users_file(path)):
+            return f"{name} {getattr(value, '__qualname__', '')}"
+        self.modules.add(sys.modules[name])
+        return _contents(value)
+
+
+class _ShallowPickler(_Pickler):
+    def __init__(self, file: io.BytesIO, digests: _Digests, whole: Any) -> None:
+        super().__init__(file)
+        self._digests, self._whole = digests, whole
         self.fast = True  # So the bytes do not tell which equal strings are one object.
 
-    def bytes_of(self, value: Any) -> bytes:
-        inner = _Describer(self._met, self._seen)
-        inner.dump(value)
-        return inner._buffer.getvalue()
-
     def persistent_id(self, value: Any) -> bytes | None:
-        """What stands for a value, or None to pickle it as usual."""
-        if isinstance(value, set | frozenset):
-            return self.bytes_of(sorted(map(self.bytes_of, value)))
-        if isinstance(value, CodeType):
-            return self.bytes_of([value.co_code, value.co_consts, value.co_names])
-        if isinstance(value, property | staticmethod | classmethod):
-            return self.bytes_of(value.fget if isinstance(value, property) else value.__func__)
-        if hasattr(value, "cache_info") and not isinstance(value, type):
-            return self.bytes_of(value.__wrapped__)
-        if not isinstance(value, ModuleType | FunctionType | type):
-            return self._of_data(value)
-        module = value.__name__ if isinstance(value, ModuleType) else value.__module__
-        path = getattr(sys.modules.get(module), "__file__", None)
-        is_users = module == "__main__" or (path is not None and is_users_file(path))
-        if not is_users or id(value) in self._met:
-            return value.__name__.encode()
-        self._met[id(value)] = module
-        return self.bytes_of(_contents(value))
-
-    def _of_data(self, value: Any) -> bytes | None:
-        if isinstance(value, list | dict) or hasattr(value, "__dict__"):
-            if id(value) in self._seen:
-                return b"seen before"
-            self._seen[id(value)] = value
-        if type(value) is dict and all(isinstance(key, str) for key in value):
-            return self.bytes_of(sorted(value.items()))  # Its order may have come from a set.
-        return None
+        """What stands for a part, or None to pickle it as usual."""
+        if value is self._whole:
+            self._whole = None
+            return None
+        return None if type(value) in _PLAIN else self._digests.of(value)
 
 
 def _contents(value: ModuleType | FunctionType | type) -> Any:
@@ -122,7 +143,7 @@ def _contents(value: ModuleType | FunctionType | type) -> Any:
     used = [value.__globals__.get(name) for name in names]
     cells = [cell.cell_contents for cell in value.__closure__ or ()]
     imported = _imported(code, value.__globals__.get("__package__") or "", {})
-    return code, value.__defaults__, value.__kwdefaults__, cells, used, imported
+    return code, value.__defaults__, value.__kwdefaults__, cells, used, imported, vars(value)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -144,6 +165,7 @@ def _imported(code: CodeType, package: str, sources: dict[str, bytes]) -> dict[s
             spec = importlib.util.find_spec(name)
             if spec and spec.origin and _is_users_source(spec.origin):
                 sources[name] = Path(spec.origin).read_bytes()
+                _read.setdefault(name, (Path(spec.origin), sources[name]))
                 _imported(compile(sources[name], "", "exec"), spec.parent or "", sources)
     return sources
 

@@ -23,6 +23,7 @@ class Code:
     name: str
     data: bytes = field(repr=False)  # a file's source, or a pickle
     path: str | None = None  # of that file
+    digest: bytes = b""  # of a pickled object
     # A process that has several runs, such as a notebook's, loads the code afresh for each.
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -44,7 +45,8 @@ class Code:
         inner = getattr(given, "func", given)  # A partial is named after its function.
         name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
         try:
-            return cls(name, code_digest.pickled_whole(given))
+            digest, modules = code_digest.describe(given)
+            return cls(name, code_digest.pickled_whole(given, modules), digest=digest)
         except Exception as error:
             raise EdusieveError(
                 f"The stage {name} cannot be sent to the workers: {first_line(error)}. "

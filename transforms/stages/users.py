@@ -29,6 +29,7 @@ _BUILT_IN = {"blocked_site", "contaminated", "below_threshold", "failed_keep", "
 
 def user_stages(given: Sequence[Given], *, changes_text: bool) -> list["UserStage"]:
     """Functions of one name, such as lambdas, drop pages as `lambda`, `lambda_2` and so on."""
+    code_digest.forget_edited_modules()
     stages = [UserStage(one, changes_text=changes_text) for one in given]
     seen = Counter[str]()
     for stage in (one for one in stages if list(one.reasons) == [one.name]):
@@ -47,10 +48,7 @@ class UserStage(Stage):
         own = user_code.load(self.code)
         if not callable(own) or isinstance(own, type):
             raise EdusieveError(f"The stage {self.name} must be a function or a Stage.")
-        if self.code.path:
-            content = code_digest.describe_source(self.code.data)
-        else:
-            content = code_digest.describe(given)
+        content = self.code.digest or code_digest.describe_source(self.code.data)
         self.setting = f"{self.name}@{hashlib.sha256(content).hexdigest()[:20]}"
         self.option = self.code.path and f"{self.code.path}:{self.name}"  # what names it again
         reasons = own.reasons if isinstance(own, Stage) else self.name

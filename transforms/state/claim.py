@@ -13,7 +13,7 @@ from edusieve.models.errors import EdusieveError
 from edusieve.models.urls import filesystem, is_local
 from edusieve.transforms.inputs.storage import CLAIM, SCRATCH, Folder, canonical, explained
 from edusieve.transforms.state.ledger import LEDGER
-from edusieve.transforms.state.output import MANIFEST, Output, Record
+from edusieve.transforms.state.output import MANIFEST, Output, Record, lasting_id
 
 _NOBODYS = ("", "_state", "lost+found")
 
@@ -64,9 +64,8 @@ class Opened:
                     f"Another run has just written to {self.output.url}. "
                     "Wait for it, then run this again."
                 )
-            # Outputs that read this one know it by its id, wherever it is moved.
-            lasting_id = (self.record or {}).get("output_id", self.output.run)
-            self.output.claim({"command": self._command, "output_id": lasting_id, **record})
+            output_id = lasting_id(self.record) if self.record else self.output.run
+            self.output.claim({"command": self._command, "output_id": output_id, **record})
             yield
 
     def _state(self) -> list[int]:

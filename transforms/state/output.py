@@ -63,3 +63,8 @@ class Output(Folder):
                 f"A newer run took over {self.url}, so this one stopped. Its work is kept: "
                 "once that run ends, run this command again if it has other inputs."
             )
+
+
+def lasting_id(record: Record) -> str:
+    """By this, the outputs that read one know it wherever it is moved."""
+    return str(record.get("output_id", record["run"]))

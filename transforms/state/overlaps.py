@@ -93,7 +93,7 @@ class Overlaps:
 
     def is_edit(self, old: Entry, new: Entry) -> bool:
         """Whether `new`, at the same path, is a later version of `old`."""
-        if old.key == new.key or new.id in self._thinned:
+        if old.key == new.key or (new.id in self._thinned and self.share(new, old) > 0):
             return True
         return self.share(old, new) > 0.5 and not self.lost_its_end(old, new)
 

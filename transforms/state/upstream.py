@@ -13,7 +13,7 @@ from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.storage import CLAIM, Folder
 from edusieve.transforms.state.entries import LIVE, Status
 from edusieve.transforms.state.ledger import Ledger
-from edusieve.transforms.state.output import MANIFEST
+from edusieve.transforms.state.output import MANIFEST, lasting_id
 
 _SHARD = re.compile(r"(.*)/(data/[^/]+/[^/]+\.parquet)")
 _INSIDE = re.compile(r"/data(/[^/]+){0,2}$")
@@ -33,6 +33,21 @@ class Upstream:
         self._outputs: dict[str, _State | None] = {}
         for folder in filterfalse(path_lists.is_list, folders):
             self._look(_INSIDE.sub("", folder))
+
+    def follow_moves(self, ledger: Ledger, files: Iterable[InputFile]) -> None:
+        """Where an output is now listed at another place, its files go by their paths there."""
+        listed = {shard[1] for file in files if (shard := _SHARD.fullmatch(file.url))}
+        ids = {root: found for root in sorted(listed) if (found := _id_of(Folder(root)))}
+        places = {output_id: root for root, output_id in ids.items()}
+        known = ledger.notes.get("upstream_ids", {})
+        for entry in ledger.having(*LIVE):
+            if shard := _SHARD.fullmatch(entry.url):
+                old, name = shard.groups()
+                new = None if old in listed else places.get(known.get(old))
+                # If it was copied, a shard that only the original has stays the original's.
+                if new and (self._knows(new, name) or not self._knows(old, name)):
+                    ledger.update(entry, file=replace(entry.file, url=f"{new}/{name}"))
+        ledger.notes["upstream_ids"] = known | ids
 
     def enter(self, ledger: Ledger, on_conflict: str | None) -> Iterator[str]:
         """Note the unfinished outputs and the withdrawn shards. Yields what there is to tell."""
@@ -69,28 +84,19 @@ class Upstream:
         ledger.note_thinned(reached)
         ledger.notes["upstream"] = {root: why for root, why in unfinished.items() if why}
 
+    def _knows(self, root: str, shard: str) -> bool:
+        found = self._look(root)
+        return found is not None and (shard in found.shards or shard in found.thinned)
+
     def _look(self, root: str) -> _State | None:
         if root not in self._outputs:
             self._outputs[root] = state_of(Folder(root))
         return self._outputs[root]
 
 
-def follow_moves(ledger: Ledger, files: Iterable[InputFile]) -> None:
-    """Where an output is now listed at another place, its files go by their paths there."""
-    listed = {shard[1] for file in files if (shard := _SHARD.fullmatch(file.url))}
-    ids = {root: found for root in sorted(listed) if (found := _id_of(Folder(root)))}
-    places = {output_id: root for root, output_id in ids.items()}
-    known = ledger.notes.get("upstream_ids", {})
-    for entry in ledger.having(*LIVE):
-        shard = _SHARD.fullmatch(entry.url)
-        if shard and shard[1] not in listed and (root := places.get(known.get(shard[1]))):
-            ledger.update(entry, file=replace(entry.file, url=f"{root}/{shard[2]}"))
-    ledger.notes["upstream_ids"] = known | ids
-
-
 def _id_of(folder: Folder) -> str | None:
     with suppress(OSError, EdusieveError):
-        return (folder.read_json(CLAIM) or {}).get("output_id")
+        return lasting_id(record) if (record := folder.read_json(CLAIM)) else None
     return None
 
 

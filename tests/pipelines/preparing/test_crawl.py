@@ -222,6 +222,7 @@ def test_a_takedown_waits_neither_for_a_crawls_server_nor_for_its_files(space, p
     blocking = f"--block-sites={sites}"
     with serving(space.input) as gate:
         assert run(space, gate.url, blocking) == 0
+    assert run(space, gate.url, blocking) == 2  # With no takedown, it is needed.
     sites.write_text("site1.example.com\n")
     assert (run(space, gate.url, blocking), len(space.ids())) == (0, 8 * PAGES - 1)
 
@@ -229,4 +230,15 @@ def test_a_takedown_waits_neither_for_a_crawls_server_nor_for_its_files(space, p
     sites.write_text("site1001.example.com\n")
     assert (run(space, space.input, blocking), len(space.ids())) == (0, 8 * PAGES - 2)
     (space.folder / "away").rename(space.input / paths[0])
+    with serving(space.input) as gate:
+        gate.fault = lambda request: None if request.path[1:] == LIST else 503
+        assert (run(space, gate.url, blocking), len(space.ids())) == (0, 8 * PAGES - 2)
     assert (run(space, space.input, blocking), len(space.ids())) == (0, 8 * PAGES - 1)
+
+
+def test_a_trial_does_not_become_complete_for_want_of_its_server(space, paths):
+    (sites := space.folder / "sites.txt").write_text("# None yet.\n")
+    with serving(space.input) as gate:
+        assert run(space, gate.url, f"--block-sites={sites}", f"--limit={PAGES}") == 0
+    sites.write_text("site1.example.com\n")
+    assert (run(space, gate.url), space.manifest()["complete"]) == (2, False)

@@ -75,6 +75,29 @@ def test_a_takedown_is_followed_after_the_input_has_moved(chain, move):
         assert chain.table()["url"].to_pylist() == [f"https://site{n}.example.com/" for n in (1, 2)]
 
 
+def test_a_file_is_forgotten_by_its_new_path(chain):
+    assert (chain.prepare(), chain.curate()) == (0, 0)
+    chain.pages = chain.pages.rename(chain.folder / "moved")
+    [shard] = chain.pages.glob("data/*/b.parquet")
+    assert (chain.curate(f"--forget={shard}"), len(chain.table())) == (0, 3)
+
+
+@pytest.mark.parametrize(("name", "status"), [("c", 1), ("d", 0)])
+def test_a_copy_that_went_its_own_way_takes_no_rows_from_the_original(chain, name, status):
+    assert chain.prepare() == 0
+    copy = shutil.copytree(chain.pages, chain.folder / "copy")
+    (added := save_warc(chain.input / "c.warc.gz", articles(3, seed=2)))
+    assert (chain.prepare(), chain.curate()) == (0, 0)
+    before = set(chain.ids())
+    added.unlink()
+    save_warc(chain.input / f"{name}.warc.gz", articles(3, seed=3))
+    (sites := chain.folder / "sites.txt").write_text("site3000.example.com\n")
+    assert chain.prepare(f"--output={copy}") == 0
+    assert chain.prepare(f"--output={copy}", f"--block-sites={sites}") == 0
+    assert chain.run(ALL, input=copy / "data") == status
+    assert before <= set(chain.ids())
+
+
 def test_an_input_and_its_copy_give_each_page_once(chain):
     assert (chain.prepare(), chain.curate()) == (0, 0)
     copy = shutil.copytree(chain.pages, chain.folder / "copy")

@@ -213,6 +213,38 @@ def test_an_edit_to_a_module_that_a_stage_imports_is_noticed(tmp_path, monkeypat
     assert found[0] == found[1] and not found[1] & found[2]
 
 
+@pytest.mark.parametrize(
+    "versions",
+    [
+        ["USED = {'&amp;': '&', '&lt;': '<'}", "USED = {'&lt;': '<', '&amp;': '&'}"],
+        ["a, b = [1], [2]; USED = [a, b, a]", "a, b = [1], [2]; USED = [a, b, b]"],
+        [
+            "a, b = lambda: 1, lambda: 2; USED = a, b, a",
+            "a, b = lambda: 1, lambda: 2; USED = a, b, b",
+        ],
+        ["from html import escape as USED", "from re import escape as USED"],
+        ["USED = lambda: 0; USED.least = 1", "USED = lambda: 0; USED.least = 500"],
+    ],
+)
+def test_an_edit_to_a_value_that_a_stage_uses_is_noticed(versions):
+    def made_by(code):
+        exec(f"{code}\ndef keep(page): return USED", names := {"__name__": "__main__"})
+        return setting(names["keep"])
+
+    assert made_by(versions[0]) == made_by(versions[0]) != made_by(versions[1])
+
+
+def test_an_edited_module_is_imported_again(space, monkeypatch):
+    monkeypatch.syspath_prepend(space.folder)
+    write(fineweb(3), space.input / "a.parquet")
+    (path := space.folder / "mine.py").write_text("from edited_helper import keep\n")
+    for verdict, kept in [(True, 3), (False, 0)]:
+        (space.folder / "edited_helper.py").write_text(f"keep = lambda page: {verdict}\n")
+        output = space.folder / str(verdict)
+        assert space.run(ALL, f"--stage={path}:keep", output=output) == 0
+        assert space.manifest(output)["pages"]["kept"] == kept
+
+
 def test_ordinary_python_objects_are_stages(space):
     class Lazy(edusieve.Stage):
         reasons = ("first",)
@@ -247,16 +279,17 @@ def test_what_a_stage_remembers_does_not_reach_the_next_run(space):
 
 
 SCRIPT = """
-import re, sys, edusieve
+import enum, re, sys, edusieve
 from functools import lru_cache
 from edusieve.transforms.stages.users import UserStage
 {blank}
 WORDS, PATTERN = {{"a", "b", "c", "{word}"}}, re.compile("x+")
-WORDS = dict.fromkeys(WORDS)
+Kind = enum.Enum("Kind", "A B C")
+WORDS = WORDS, set(Kind)
 
 @lru_cache
 def helper(word):
-    return word in WORDS or len(word) > {limit}
+    return word in WORDS[0] or len(word) > {limit}
 
 def keep(page):
     return all(map(helper, page["text"].split())) and not PATTERN.match(page["text"])
