@@ -28,6 +28,7 @@ class _Launch(TypedDict, total=False):
     text_column: str
     dry_run: bool
     workers: int
+    verify: bool
     no_wait: bool
     runner: str  # Beam's other options pass too, but have no types here.
 
@@ -39,7 +40,6 @@ class _Shared(_Launch, total=False):
     limit: int
     forget: Places
     on_conflict: Literal["add", "replace"]
-    verify: bool
     part: str
     estimate: bool
     machine_price: float

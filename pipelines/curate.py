@@ -53,6 +53,8 @@ def run(options: CurateOptions, beam_flags: Sequence[str]) -> int:
     if not (options.run.input or options.scores):
         parser.error("--input is required")
     options.run.check(parser, runner)
+    if options.run.verify and options.score_only:
+        raise EdusieveError("--score-only leaves the shards alone. Pass --verify without it.")
     if options.asked.scored_only and not options.scores:
         raise EdusieveError("--scored-only needs --scores. To only score, pass --score-only.")
     runner.check_paths([*options.scores, options.prefilter, *set(options.benchmarks) - {NONE}])

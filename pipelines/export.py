@@ -51,6 +51,7 @@ def make_parser() -> Parser:
     add("--repeat", metavar="SQL", help="how often to write a training page; a fraction samples")
     add("--columns", **several, metavar="NAME", help="those to keep (default: all)")
     add("--license", metavar="ID", help="for the card, such as odc-by")
+    parser.set_defaults(text_column=None)
     return parser
 
 

@@ -44,7 +44,6 @@ def main(argv: console.Arguments = None) -> int:
         raise EdusieveError("Each step waits for the one before, so only the last takes no_wait.")
     _rehearse(steps)
 
-    from edusieve.transforms.inputs.storage import Folder, canonical
     from edusieve.transforms.outputs.status import status_of
 
     # A `curate` that comes first loads its models at once. A job that has begun has tried them.
@@ -58,10 +57,8 @@ def main(argv: console.Arguments = None) -> int:
         if before and dry and not (status_of(before.output) or {}).get("complete"):
             print(f"Its options are sound. It will read {before.output} once that is complete.")
             continue
-        if before and not (
-            Folder(canonical(before.output)).sizes("data") or status_of(step.output)
-        ):
-            log.error("%s kept no page, so the job ends there. Its report says why.", before.name)
+        if before and (why := _why_it_ends(before, step)):
+            log.error("%s %s, so the job ends there.", before.name, why)
             return console.INCOMPLETE
         inputs = [f"--input={before.output}/data"] if before else []
         if status := step.run(*dry, *inputs):
@@ -72,6 +69,20 @@ def main(argv: console.Arguments = None) -> int:
             )
             return status
     return 0
+
+
+def _why_it_ends(before: Step, step: Step) -> str | None:
+    """Set if `before` has ended well, and yet leaves `step` nothing to go on with."""
+    from edusieve.transforms.inputs.storage import Folder, canonical
+    from edusieve.transforms.outputs.status import status_of
+
+    has_shards = bool(Folder(canonical(before.output)).sizes("data"))
+    is_complete = (status_of(before.output) or {}).get("complete")
+    if not is_complete and (step.name == "export" or not has_shards):
+        return "is not complete, for --limit, --part or --score-only"
+    if not (has_shards or status_of(step.output)):
+        return "kept no page, as its report explains"
+    return None
 
 
 def _job_first(words: list[str]) -> list[str]:

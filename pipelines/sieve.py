@@ -64,12 +64,21 @@ def main(argv: console.Arguments = None) -> None:
         method = Parser.fill(Method, options)
         drawn = crawl.examples(files, options.pool_size or max(10_000, 10 * asking.budget))
         with asking.open(output / "_state/answers.sqlite") as oracle:
+            lacks_answers = earlier and oracle.answers.paid < earlier["oracle"]["calls"]
+            if lacks_answers and asking.budget:
+                raise EdusieveError(
+                    f"{oracle.answers.path} lacks the calls that {output.url} has paid for. Name "
+                    f"its --answers, or use another --output with --labels {output / NAME}."
+                )
             sieve = Sieve(sheet.merge(oracle.with_paid(drawn)), oracle, method.audit_share)
             try:
                 model, tokenizer, report = sieve_run.make_filter(sieve, encoder, method, hardware)
             except NoSuchModelError as error:
-                raise EdusieveError(f"{error}{sheet.hand_over(sieve.rows)}") from None
-            report["oracle"] = asking.spending(oracle)
+                flags = [f"--encoder={ref.pinned_name}", f"--max-tokens={options.max_tokens}"]
+                flags += [f"--pooling={encoder.pooling}"]
+                flags += ["--fine-tune"] if method.fine_tune else []
+                raise EdusieveError(f"{error}{sheet.hand_over(sieve.rows, flags)}") from None
+            report["oracle"] = earlier["oracle"] if lacks_answers else asking.spending(oracle)
         if (price := options.machine_price) is not None:
             cost = report["filter"]
             cost["dollars_per_million_pages"] = price * cost["hours_per_million_pages"]

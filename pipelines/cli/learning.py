@@ -75,6 +75,8 @@ def add_labelled_pages(parser: Parser) -> None:
 
 
 def read_labelled_pages(parsed: argparse.Namespace, output: str | None = None) -> LabelledTexts:
+    if any(f"{storage.canonical(one)}/".startswith(f"{output}/") for one in parsed.labels):
+        raise EdusieveError(f"The labels lie in {output}. Give the model another --output.")
     return read_labels(
         list_inputs(parsed.labels, exclude=parsed.exclude, output=output, labels=True),
         text_column=parsed.text_column,

@@ -81,6 +81,21 @@ def find_inputs(options: LaunchOptions, output: Output, text_column: str) -> Ite
         yield Input(place if outputs else folder, files, outputs)
 
 
+def text_column_of(inputs: list[Input], usual: str) -> str:
+    """The one that the outputs among the inputs went by. `prepare` always writes `text`."""
+    records = [one.record() or {} for one in {one for each in inputs for one in each.outputs}]
+    names = {
+        "text" if record["command"] == "prepare" else record["settings"]["text_column"]
+        for record in filter(None, records)
+    }
+    if len(names) > 1:
+        raise EdusieveError(
+            f"The inputs have their texts in {' and '.join(sorted(names))}. "
+            "Export them apart, or name the one to use with --text-column."
+        )
+    return names.pop() if names else usual
+
+
 def _holders(urls: Iterable[str]) -> list[Output]:
     """The folders that may be outputs with these files as shards."""
     roots = {found[1] for url in urls if (found := _SHARD.fullmatch(url))}

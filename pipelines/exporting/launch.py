@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from edusieve.models.errors import EdusieveError
-from edusieve.pipelines.exporting.inputs import find_inputs
+from edusieve.pipelines.exporting.inputs import find_inputs, text_column_of
 from edusieve.pipelines.exporting.job import make_job
 from edusieve.pipelines.runners.runner import Runner
 from edusieve.pipelines.running import display, machine
@@ -29,13 +29,19 @@ def launch(run: LaunchOptions, asked: ExportRecipe, license: str | None, runner:
     output = opened.output
     ledger = Ledger(output)
     tokenizer, definition = Tokenizer.find(asked.tokenizer) if asked.tokenizer else (None, b"")
-    inputs = list(find_inputs(run, output, asked.text_column))
+    usual = opened.record["settings"]["text_column"] if opened.record else "text"
+    inputs = list(find_inputs(run, output, asked.text_column or usual))
+    asked = replace(asked, text_column=asked.text_column or text_column_of(inputs, usual))
     export, files = make_job(asked, inputs, run.block_sites, tokenizer, license, output)
     places = [digest(canonical(one.place)) for one in inputs]
     # `edusieve run` rehearses on a stand-in in memory, which does not tell where the input lies.
     rehearsal = run.dry_run and inputs[0].place.startswith("memory://")
     _check_output(export, ledger, opened, None if rehearsal else places)
     current = manifest.is_current(export, ledger)
+    if current and run.verify and not run.dry_run:
+        damaged = manifest.count_damaged(export, ledger)
+        print(f"Checked the shards: {damaged:,} were damaged.")
+        current = not damaged
     if run.dry_run:
         size = sum(entry.file.size for entry in files)
         state = "already exported" if current else "all to export"

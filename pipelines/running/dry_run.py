@@ -102,7 +102,8 @@ def _count(
         except InputError as error:
             return error
     rows = len(rows_of(ledger, entry))
-    if entry.id not in due:
+    is_in_a_part = job.changes_text and any(lead.source for lead in leads(entry))
+    if entry.id not in due or is_in_a_part:
         return Count(entry, rows, rows, True)
     score = job.find(Score)
     counts = []

@@ -77,6 +77,8 @@ def _flags_of(step: str, flags: Sequence[str], parsers: dict[str, Parser]) -> It
 def _goes_to(step: str, flag: str, parsers: dict[str, Parser]) -> bool:
     """An option goes to each step that has it. One that none has is Beam's, and goes to all."""
     flag = flag.partition("=")[0].replace("_", "-")
+    if flag == "--scores" and "curate" in parsers:  # It is also a name for prepare's --parts.
+        return step == "curate"
     takers = [name for name, parser in parsers.items() if parser.has(flag)] or list(parsers)
     # Only `prepare` gives the text column another name.
     renamed = flag == "--text-column" and "prepare" in parsers

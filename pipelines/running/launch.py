@@ -26,7 +26,7 @@ from edusieve.transforms.state.intake import enter_files, reopen
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import Record
 from edusieve.transforms.state.receipts import CONTAMINATED, DROPPED, KEPT
-from edusieve.transforms.state.upstream import Upstream
+from edusieve.transforms.state.upstream import Upstream, withdraw
 
 MakeJob = Callable[[Ledger, Record | None, list[InputFile]], Job]
 
@@ -57,8 +57,9 @@ def launch(
     ledger.notes["left_out"] = selection.left_out
     enter(job, ledger, files)
     reopen(ledger, to_write=not job.running.score_only)
-    if withdrawn := list(upstream.enter(ledger, options.on_conflict)):
-        forgetting += withdrawn
+    withdrawn = upstream.enter(ledger, job.lenders if held is not None else ())
+    if told := list(withdraw(ledger, withdrawn, options.on_conflict)):
+        forgetting += told
         reopen(ledger, to_write=not job.running.score_only)
     selection.release()
     by_name.accept(ledger, to_write=not job.running.score_only)

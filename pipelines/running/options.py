@@ -37,6 +37,7 @@ class LaunchOptions:
     exclude: list[str]
     block_sites: list[str]
     dry_run: bool
+    verify: bool
     no_wait: bool
     workers: int | None
 
@@ -56,7 +57,6 @@ class RunOptions(LaunchOptions):
 
     forget: list[str]
     on_conflict: str | None
-    verify: bool
     limit: int | None
     part: Part | None
     estimate: bool
@@ -117,6 +117,7 @@ def add_launch_options(parser: Parser) -> Any:
         help="CPU processes on this machine (default: one a core, for the steps that gain by it)",
     )
     add("--no-wait", action="store_true", help="exit once a cluster has accepted the job")
+    add("--verify", action="store_true", help="check every shard, and write a damaged one again")
     return running
 
 
@@ -148,4 +149,3 @@ def add_run_options(parser: Parser) -> None:
         choices=["add", "replace"],
         help="where a file overwrites or partly repeats a finished one: keep both, or the new one",
     )
-    add("--verify", action="store_true", help="check every shard, and write a damaged one again")

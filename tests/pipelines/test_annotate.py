@@ -131,6 +131,24 @@ def test_edits_stay_when_the_budget_is_raised(flags, tmp_path, name):
     assert (len(read(output)), len(server.pages)) == (39, 40)
 
 
+def test_outputs_that_share_their_answers_each_get_all_labels(flags, tmp_path):
+    shared = ["--answers", tmp_path / "shared.sqlite"]
+    with ChatServer(grade) as server:
+        for budget, name in [(10, "a"), (10, "b"), (20, "a"), (20, "b")]:
+            given = flags(server.url, *shared, budget=budget, output=tmp_path / name)
+            assert (annotate.main(given), len(read(tmp_path / name))) == (0, budget)
+    assert len(server.pages) == 20
+
+
+def test_a_column_of_another_type_is_named(flags, tmp_path, capsys):
+    with ChatServer(grade) as server:
+        assert annotate.main(flags(server.url, budget=3)) == 0
+        table = pq.read_table(path := tmp_path / "labels.parquet")
+        pq.write_table(table.set_column(0, "id", [[1, 2, 3]]), path)
+        assert annotate.main(flags(server.url, budget=6)) == 2
+    assert "Give its columns their types back" in capsys.readouterr().err
+
+
 def test_every_paid_label_stays_after_a_file_is_added(flags, tmp_path):
     output = tmp_path / "labels.parquet"
     with ChatServer(grade) as server:

@@ -162,3 +162,30 @@ def test_a_config_and_a_text_column_reach_the_steps_that_need_them(tmp_path):
     )
     assert curating == ["--device=cpu", "--text-column=body", "--output=o/curate"]
     assert exporting == ["--text-column=body", "--output=o/export"]
+
+
+@pytest.fixture
+def titled(space):
+    """A job whose pages have their texts in `body`, and only a title or nothing in `text`."""
+    pages = fineweb(6)
+    pages = pages.set_column(0, "text", [["A title", None] * 3]).append_column(
+        "body", pages["text"]
+    )
+    save(pages, space.input / "a.parquet")
+    scoring = {"input": str(space.input), "text_column": "body", "model": str(space.model)}
+    job = {"output": str(space.output), "curate": scoring | {"threshold": 0}, "export": {"seed": 1}}
+    (path := space.folder / "job.yaml").write_text(yaml.safe_dump(job))
+    return str(path)
+
+
+def test_an_export_goes_by_the_text_column_of_its_curate(space, titled):
+    for _ in range(2):
+        assert run.main([titled]) == 0
+        assert space.manifest(space.output / "export")["pages"]["written"] == 6
+
+
+@pytest.mark.parametrize("flag", ["--limit=2", "--score-only"])
+def test_a_job_ends_at_a_trial_and_says_so(space, titled, capsys, flag):
+    assert run.main([titled, flag]) == 1
+    assert "curate is not complete, for --limit" in capsys.readouterr().err
+    assert not (space.output / "export").exists()

@@ -311,6 +311,18 @@ def test_answers_that_are_kept_elsewhere_are_not_bought_again(flags, tmp_path, c
     assert len(server.pages) == 100
 
 
+def test_other_answers_do_not_spend_the_budget_again(flags, tmp_path, capsys, encoder):
+    with ChatServer(judge) as server:
+        assert sieve.main(flags(server)) == 0
+        spent = report(tmp_path)["oracle"]
+        assert sieve.main(flags(server, "--answers", tmp_path / "typo.sqlite")) == 2
+        assert "lacks the calls" in capsys.readouterr().err
+        (tmp_path / "filter/_state/answers.sqlite").unlink()
+        assert sieve.main(flags(server, budget=0)) == 0
+    assert (len(server.pages), report(tmp_path)["oracle"]) == (100, spent)
+    assert str(encoder) not in (tmp_path / "filter/README.md").read_text()
+
+
 def test_pages_that_start_alike_stay_apart_with_a_budget_of_zero(tmp_path, encoder):
     start, mine = "menu " * 300, tmp_path / "mine.csv"
     rows = [{"text": start + page, "label": is_medical(page)} for page in pages(40, 5)]

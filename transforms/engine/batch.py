@@ -15,6 +15,7 @@ from edusieve.transforms.state.entries import Entry
 # A column whose name starts so is saved between the phases, and goes into no shard.
 INTERNAL = "edusieve:"
 NOT_DROPPED = 255
+BLOCKED = "blocked_site"  # No text of a page that is dropped for this reason is saved anywhere.
 
 
 @dataclass

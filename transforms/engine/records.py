@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from edusieve.transforms.engine.batch import INTERNAL, Batch
+from edusieve.transforms.engine.batch import BLOCKED, INTERNAL, Batch
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.stage import Chunk, Stage, StoringStage
 from edusieve.transforms.inputs import formats, schemas
@@ -146,8 +146,11 @@ class Records:
 
     def _texts(self, batch: Batch) -> pa.Array:
         most = None if self._job.recipe.save_dropped else _EXCERPT_CHARACTERS
-        pages = zip(batch.texts, batch.reasons, strict=True)
-        return pa.array([text and text[:most] if why else text for text, why in pages], pa.string())
+        texts = [
+            text and text[:most] if reason else text
+            for text, reason in zip(batch.texts, batch.reasons, strict=True)
+        ]
+        return pa.array(texts, pa.string(), mask=batch.reasons == BLOCKED)
 
     def _columns(self, stages: Sequence[Stage]) -> pa.Schema:
         """Those that are saved. A crawl file's own are among them, so that it is unpacked once."""

@@ -4,6 +4,7 @@ import json
 import shutil
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from edusieve.models.urls import is_local
 from edusieve.transforms.exporting.formats import JsonLines, json_features
 from edusieve.transforms.exporting.job import TRAIN, WORK, Export
 from edusieve.transforms.inputs import schemas
-from edusieve.transforms.inputs.storage import SCRATCH, digest
+from edusieve.transforms.inputs.storage import SCRATCH, checksum, digest
 from edusieve.transforms.outputs.render import render
 from edusieve.transforms.state.ledger import Ledger
 from edusieve.transforms.state.output import FORMAT, MANIFEST, THIS_RUN, Output
@@ -39,6 +40,14 @@ def is_current(export: Export, ledger: Ledger) -> bool:
     if not exported or ledger.notes["owned_from"] != export.made_from:
         return False
     return all(is_there(shard, ledger.sizes) for shard in exported["shards"])
+
+
+def count_damaged(export: Export, ledger: Ledger) -> int:
+    """Of a finished export's shards, by their checksums."""
+    shards = ledger.notes["exported"]["shards"]
+    with ThreadPoolExecutor(16) as pool:
+        found = pool.map(checksum, [export.output / shard["path"] for shard in shards])
+    return sum(shard["sha256"] != now for shard, now in zip(shards, found, strict=True))
 
 
 def remove_shards(output: Output, names: list[str]) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import uuid
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -66,9 +67,9 @@ class LabelFile:
         rows = [row for row in before if not _was_misread(row, oracle)]
         if dropped := len(before) - len(rows):
             log.warning("Took out %d labels whose replies end in no clear verdict.", dropped)
-        written = oracle.answers.written(self.name)
-        # A row that the user deleted stays away, unless the whole file was deleted.
-        skipped = {page_key(row["text"]) for row in rows} | (written if before else set())
+        known_as = self._identity(is_new=not before)
+        written = oracle.answers.written(known_as)  # A row that the user deleted stays away.
+        skipped = {page_key(row["text"]) for row in rows} | written
         new = []
         labelled = set()
         for page in pages:
@@ -80,8 +81,15 @@ class LabelFile:
                     new.append(dict(zip(SCHEMA.names, values, strict=True)))
         if new or dropped:
             self._write(rows, new)
-        oracle.answers.note_written(self.name, list(labelled - written))
+        oracle.answers.note_written(known_as, list(labelled - written))
         return rows + new, len(new)
+
+    def _identity(self, *, is_new: bool) -> str:
+        """Files of one name may share their answers. One from before this goes by its name."""
+        if is_new:
+            self.folder.write_json(f"_state/{self.name}.id", uuid.uuid4().hex)
+            tidy(self.folder)
+        return self.folder.read_json(f"_state/{self.name}.id") or self.name
 
     def _read(self) -> list[Row]:
         if not (file := spreadsheet.find(self.url)):
@@ -104,7 +112,10 @@ class LabelFile:
             elif path.suffix == ".csv":
                 path.write_bytes(spreadsheet.as_csv(old + new))
             else:
-                pq.write_table(_table(old, new), path, row_group_size=1000)
+                advice = "Give its columns their types back. The answers are saved."
+                with storage.explained(f"The new rows do not fit {self.url}", advice):
+                    table = _table(old, new)
+                pq.write_table(table, path, row_group_size=1000)
             self.folder.commit(path, self.name)
         tidy(self.folder)
 

@@ -12,7 +12,7 @@ from edusieve.transforms.inputs import formats
 from edusieve.transforms.inputs.listing import list_inputs
 from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.labels import spreadsheet
-from edusieve.transforms.labels.reading import LabelSource, page_key
+from edusieve.transforms.labels.reading import LabelSource, page_key, require_one_scale
 
 NAME = "labels.csv"
 # What the files of --labels said when they were last read, by page.
@@ -43,9 +43,13 @@ class LabelSheet:
                 if entry.passes is not None or entry.noted is not None:
                     labels[key] = entry
         for key, entry in labels.items():
+            # `key` follows --max-characters, and older versions noted a label under it.
+            lasting = page_key(entry.page.text)
+            before = self._given.get(lasting, self._given.get(key))
             # A label that was taken over before may since have been corrected in the sheet.
-            if key not in self._entries or self._given.get(key) != entry.passes:
-                self._entries[key], self._given[key] = entry, entry.passes
+            if key not in self._entries or before != entry.passes:
+                self._entries[key] = entry
+            self._given[lasting] = entry.passes
 
     def merge(self, drawn: Iterable[Example]) -> list[Entry]:
         """An entry for each distinct page of `drawn`, and then for the sheet's other pages."""
@@ -79,7 +83,7 @@ class LabelSheet:
             rows.append(row | added)
         return {NAME: spreadsheet.as_csv(rows), _GIVEN: self._given}
 
-    def hand_over(self, entries: Sequence[Entry]) -> str:
+    def hand_over(self, entries: Sequence[Entry], flags: Sequence[str]) -> str:
         """Save the labels so far for another output. Returns how to go on, if any were bought."""
         if all(entry.oracle is None for entry in entries):
             return ""
@@ -87,8 +91,8 @@ class LabelSheet:
         labels = shlex.quote(self._output / f"_state/{NAME}")
         return (
             f" If that model is gone, go on with another and keep all {len(entries):,} labels: add "
-            f"`--oracle-model NAME --output NEW --labels {labels}` to this command, "
-            "with a --budget for the new calls alone."
+            f"`--oracle-model NAME --output NEW --labels {labels} {shlex.join(flags)}` to this "
+            "command, with a --budget for the new calls alone."
         )
 
     def _refuse_stray_edits(self, rows: Sequence[tuple[Entry, dict[str, Any]]]) -> None:
@@ -159,6 +163,7 @@ def read_sheet(
     try:
         files = list_inputs(paths, labels=True) if paths else []
         sources = [source for file in files if (source := LabelSource.of(file, texts, labels))]
+        require_one_scale(sources)
         return LabelSheet(output, sources, characters)
     except EdusieveError as error:  # The readers advise --exclude, which here is for --input.
         message = str(error).replace(" with --exclude", " of --labels")

@@ -189,6 +189,21 @@ def _is_yes_no(parts: Sequence[LabelledTexts]) -> bool:
     return False
 
 
+def require_one_scale(sources: Sequence[LabelSource]) -> None:
+    """Alone, a file's 1 means yes. Beside grades, it may as well be a low grade."""
+    numbers = {
+        source.file.url: {row.label for row in source.rows() if isinstance(row.label, float)}
+        for source in sources
+    }
+    graded = [url for url, found in numbers.items() if found - {0, 1}]
+    unclear = [url for url, found in numbers.items() if 1 in found and url not in graded]
+    if graded and unclear:
+        raise EdusieveError(
+            f"{unclear[0]} has only the labels 0 and 1, and {graded[0]} has grades from 0 to 5. "
+            "If 1 means yes, write PASS. If it is a low grade, write FAIL, or join the files."
+        )
+
+
 def _column(layout: Layout, wanted: Sequence[str]) -> str:
     """The first of `wanted` that the file has, in that case or else in another."""
     names = layout.schema.names

@@ -1,6 +1,7 @@
 """Write a model folder to `--output`, local or a URL, so that half of one never loads."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -40,7 +41,11 @@ def model_card(encoder: ModelRef, training: dict[str, Any], **sections: str) -> 
     if encoder.revision:
         header["base_model"] = encoder.name
     sections["header"] = yaml.safe_dump(header | {"tags": ["edusieve"]})
-    sections["training"] = yaml.safe_dump(training, sort_keys=False, allow_unicode=True).rstrip()
+    sections["training"] = yaml.safe_dump(
+        training, sort_keys=False, allow_unicode=True, width=1 << 20
+    ).rstrip()
+    if not encoder.revision:  # The card may be published, so it shows only the end of a path.
+        sections["training"] = sections["training"].replace(encoder.name, Path(encoder.name).name)
     return render("model_card.md", sections)
 
 

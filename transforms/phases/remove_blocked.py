@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.transforms.engine import progress
-from edusieve.transforms.engine.batch import Batch
+from edusieve.transforms.engine.batch import BLOCKED, Batch
 from edusieve.transforms.engine.job import Job
 from edusieve.transforms.engine.phase import FilePhase
 from edusieve.transforms.engine.stage import Chunk
@@ -19,7 +19,7 @@ from edusieve.transforms.engine.tasks import Task
 from edusieve.transforms.inputs import formats, schemas
 from edusieve.transforms.inputs.formats import InputError, InputFile
 from edusieve.transforms.outputs.shards import is_sound, shard_writer
-from edusieve.transforms.stages.block_sites import BLOCKED, BlockSites, no_url
+from edusieve.transforms.stages.block_sites import BlockSites, no_url
 from edusieve.transforms.state import upgrade
 from edusieve.transforms.state.entries import Entry, Status
 from edusieve.transforms.state.ledger import Ledger

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.transforms.engine import phase, progress
-from edusieve.transforms.engine.batch import Batch, Pages
+from edusieve.transforms.engine.batch import BLOCKED, Batch, Pages
 from edusieve.transforms.engine.processing import Processor
 from edusieve.transforms.engine.records import remove_texts
 from edusieve.transforms.engine.statistics import Statistics
@@ -18,7 +18,7 @@ from edusieve.transforms.inputs.aside import Aside
 from edusieve.transforms.inputs.formats.base import dump_column
 from edusieve.transforms.inputs.pages import changed
 from edusieve.transforms.outputs.shards import ShardWriter, is_sound, read_shard, shard_writer
-from edusieve.transforms.stages.block_sites import BLOCKED, BLOCKED_BY, BlockSites
+from edusieve.transforms.stages.block_sites import BLOCKED_BY, BlockSites
 from edusieve.transforms.stages.decontaminate import BENCHMARK, ITEM, SCORE, Decontaminate
 from edusieve.transforms.stages.top import Top
 from edusieve.transforms.state.entries import DROPPED_AS, Entry, Status

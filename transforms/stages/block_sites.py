@@ -18,13 +18,13 @@ import pyarrow as pa
 from edusieve.models.errors import EdusieveError, RuleError
 from edusieve.models.urls import filesystem
 from edusieve.transforms.duplicates.arrays import is_among
-from edusieve.transforms.engine.batch import INTERNAL, Pages
+from edusieve.transforms.engine.batch import BLOCKED, INTERNAL, Pages
 from edusieve.transforms.engine.stage import Stage, once_a_process
 from edusieve.transforms.engine.statistics import Statistics
 from edusieve.transforms.inputs import schemas, storage
 from edusieve.transforms.state.entries import Entry
 
-BLOCKED, BLOCKED_BY = "blocked_site", f"{INTERNAL}blocked_by"
+BLOCKED_BY = f"{INTERNAL}blocked_by"
 _COMPARED = 1900  # characters of a URL. The report's examples keep no more than 2,000.
 _PLAIN = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _SITE = re.compile(r"(?:https?://|\*?\.)?([^\s/:*?#]+)(?::\d+)?/?(?:#.*)?", re.IGNORECASE)

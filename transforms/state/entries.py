@@ -88,7 +88,7 @@ class Entry:
     original: str | None = None  # the id of the entry whose rows stand for it
     conflict: bool = False
     displaced: bool = False  # Another file has since been added under its path.
-    withdrawn: str | None = None  # by the output that it is a shard of: "open", or "kept" anyway
+    withdrawn: str | None = None  # by the output that it came from: "open", or "kept" anyway
     # From comparing its pages with all others:
     quota: Quota | None = None
     verdicts: str = ""  # names the tables that say which of its pages are duplicates

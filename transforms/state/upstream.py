@@ -1,7 +1,7 @@
 """Inputs that are the shards of another output, whose manifest says what they alone cannot."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse
@@ -13,7 +13,7 @@ from edusieve.transforms.inputs.formats import InputFile
 from edusieve.transforms.inputs.storage import CLAIM, Folder
 from edusieve.transforms.state.entries import LIVE, Status
 from edusieve.transforms.state.ledger import Ledger
-from edusieve.transforms.state.output import MANIFEST, lasting_id
+from edusieve.transforms.state.output import MANIFEST, Output, lasting_id
 
 _SHARD = re.compile(r"(.*)/(data/[^/]+/[^/]+\.parquet)")
 _INSIDE = re.compile(r"/data(/[^/]+){0,2}$")
@@ -49,10 +49,13 @@ class Upstream:
                     ledger.update(entry, file=replace(entry.file, url=f"{new}/{name}"))
         ledger.notes["upstream_ids"] = known | ids
 
-    def enter(self, ledger: Ledger, on_conflict: str | None) -> Iterator[str]:
-        """Note the unfinished outputs and the withdrawn shards. Yields what there is to tell."""
+    def enter(self, ledger: Ledger, lenders: Sequence[Output]) -> dict[str, bool]:
+        """Note the unfinished outputs, and find the files that were withdrawn.
+
+        Gives their ids, each with whether a takedown did that. `lenders` supply the run's files.
+        """
         before = ledger.notes.get("upstream", {})
-        unfinished = {}
+        unfinished, withdrawn = {}, dict.fromkeys(_forgotten_by(lenders, ledger), False)
         ledger.notes["thinned"] = []
         reached = list[str]()
         shards = [(e, shard) for e in ledger.having(*LIVE) if (shard := _SHARD.fullmatch(e.url))]
@@ -62,27 +65,15 @@ class Upstream:
             found = self._look(root)
             # Only a run that lists an output again has all that it finished since.
             unfinished[root] = found.unfinished if found and root in listed else before.get(root)
-            withdrawn = not entry.listed and (
-                name not in found.shards if found else entry.withdrawn
-            )
             thinned = bool(found and name in found.thinned)
             if thinned and entry.status == Status.TAKEN:  # So that it is taken for an edit.
                 ledger.notes["thinned"].append(entry.id)
             reached += entry.shards.values() if thinned else ()
-            if not withdrawn:
-                ledger.update(entry, withdrawn=None)
-            elif entry.withdrawn == "kept":
-                continue
-            elif thinned or on_conflict == "replace" or entry.status != Status.ACCEPTED:
-                yield f"{root} has withdrawn {name}, so it is forgotten here too."
-                ledger.retire(entry)
-            elif on_conflict == "add":
-                yield f"{root} has withdrawn {name}, and its rows are kept here."
-                ledger.update(entry, withdrawn="kept")
-            else:
-                ledger.update(entry, withdrawn="open")
+            if found and not entry.listed and name not in found.shards:
+                withdrawn[entry.id] = thinned
         ledger.note_thinned(reached)
         ledger.notes["upstream"] = {root: why for root, why in unfinished.items() if why}
+        return withdrawn
 
     def _knows(self, root: str, shard: str) -> bool:
         found = self._look(root)
@@ -92,6 +83,31 @@ class Upstream:
         if root not in self._outputs:
             self._outputs[root] = state_of(Folder(root))
         return self._outputs[root]
+
+
+def _forgotten_by(lenders: Sequence[Output], ledger: Ledger) -> list[str]:
+    away = [entry for entry in ledger.having(Status.ACCEPTED) if not entry.listed]
+    theirs = [entry for one in lenders if away for entry in Ledger(one).entries.values()]
+    urls = {entry.url for entry in theirs if entry.status == Status.DROPPED}
+    urls -= {entry.url for entry in theirs if entry.status in LIVE}
+    return [entry.id for entry in away if entry.url in urls]
+
+
+def withdraw(ledger: Ledger, files: dict[str, bool], on_conflict: str | None) -> Iterator[str]:
+    """Their rows go after a takedown, and otherwise as the user chooses. Yields what to tell."""
+    for entry in ledger.having(*LIVE):
+        if entry.listed and entry.withdrawn:
+            ledger.update(entry, withdrawn=None)
+        elif entry.withdrawn == "kept" or not (entry.withdrawn or entry.id in files):
+            continue
+        elif files.get(entry.id) or on_conflict == "replace" or entry.status != Status.ACCEPTED:
+            yield f"{entry.url} was withdrawn, so it is forgotten here too."
+            ledger.retire(entry)
+        elif on_conflict == "add":
+            yield f"{entry.url} was withdrawn, and its rows are kept here."
+            ledger.update(entry, withdrawn="kept")
+        else:
+            ledger.update(entry, withdrawn="open")
 
 
 def _id_of(folder: Folder) -> str | None:
@@ -127,7 +143,7 @@ def problems(ledger: Ledger) -> Iterator[str]:
     for entry in ledger.having(Status.ACCEPTED):
         if entry.withdrawn == "open":
             yield (
-                f"{entry.url} was withdrawn by the output that made it, and its rows are still "
-                "here. Pass --forget with it, or --on-conflict replace, to delete them, or "
+                f"{entry.url} was withdrawn by the output that it came from, and its rows are "
+                "still here. Pass --forget with it, or --on-conflict replace, to delete them, or "
                 "--on-conflict add to keep them."
             )

@@ -183,6 +183,15 @@ def test_json_lines_keep_a_list_with_a_field_that_is_always_null(space):
     assert json.loads(gzip.decompress(shard)) == page
 
 
+def test_verify_finds_a_damaged_shard_and_writes_it_again(space, capsys):
+    save(fineweb(20), space.input / "a.parquet")
+    assert run(space) == run(space, "--verify") == 0
+    before, [shard] = space.contents(), space.output.glob("data/*/*")
+    shard.write_bytes(shard.read_bytes()[::-1])
+    assert run(space, "--verify") == 0
+    assert "1 were damaged" in capsys.readouterr().out and space.contents() == before
+
+
 def test_an_empty_export_says_that_there_is_nothing_to_load(space, capsys):
     save(fineweb(3), space.input / "a.parquet")
     assert run(space, "--repeat=0") == 0

@@ -2,10 +2,12 @@
 
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from edusieve.pipelines import curate, prepare
-from tests.crawls import articles, save_warc
+from tests.crawls import articles, prose, save_warc
 from tests.curating import ids_of, write
 from tests.support import fineweb
 
@@ -54,6 +56,30 @@ def test_a_withdrawn_shard_is_named_until_it_is_forgotten_or_kept(chain, capsys,
         assert (chain.curate(), len(chain.table())) == (1, 7)
         assert "b.parquet was withdrawn" in capsys.readouterr().err
     assert (chain.curate(choice), chain.curate(), len(chain.table())) == (0, 0, left)
+
+
+@pytest.mark.parametrize(("choice", "left"), [("replace", 3), ("add", 7)])
+def test_a_cut_names_a_file_that_its_scores_have_forgotten(chain, capsys, choice, left):
+    cut = [f"--scores={chain.output}", f"--output={chain.folder / 'cut'}"]
+    assert (chain.prepare(), chain.curate(), curate.main(cut)) == (0, 0, 0)
+    assert (chain.curate("--forget=b.parquet"), curate.main(cut)) == (0, 1)
+    assert "b.parquet was withdrawn" in capsys.readouterr().err
+    assert curate.main([*cut, f"--on-conflict={choice}"]) == curate.main(cut) == 0
+    assert len(chain.table(chain.folder / "cut")) == left
+
+
+def test_a_part_keeps_no_blocked_text_and_its_join_has_nothing_left_to_clean(space, capsys):
+    write(
+        pa.table({"text": [prose(0), prose(1)], "url": ["a.org", "b.org"]}), space.input / "a.jsonl"
+    )
+    (sites := space.folder / "sites.txt").write_text("a.org\n")
+    flags = [f"--input={space.input}", "--rules=none", f"--block-sites={sites}"]
+    assert prepare.main([*flags, f"--output={space.output}", "--part=0/1"]) == 0
+    [record] = space.output.glob("_state/chunks/texts/*/*")
+    assert pq.read_table(record)["column:edusieve:text"].to_pylist() == [None, prose(1)]
+    join = [f"--parts={space.output}", f"--output={space.folder / 'joined'}", "--dry-run"]
+    assert prepare.main([*flags, *join]) == 0
+    assert "2 already cleaned, 0 to clean" in capsys.readouterr().out
 
 
 def test_a_dry_run_counts_the_pages_of_warc_files(chain, capsys):

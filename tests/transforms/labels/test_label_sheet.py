@@ -7,7 +7,7 @@ from edusieve.models.oracle.answers import Example
 from edusieve.models.sieve.sieve import Entry
 from edusieve.transforms.inputs.storage import Folder
 from edusieve.transforms.labels import spreadsheet
-from edusieve.transforms.labels.label_sheet import LabelSheet
+from edusieve.transforms.labels.label_sheet import LabelSheet, read_sheet
 from edusieve.transforms.labels.reading import LabelSource
 
 
@@ -90,3 +90,20 @@ def test_grades_pass_above_the_cut(tmp_path):
 def test_a_doubtful_sheet_is_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(EdusieveError, match=message):
         merged(tmp_path, text)
+
+
+def test_a_correction_outlasts_a_change_in_how_much_the_oracle_sees(tmp_path):
+    text = "word " * 1000
+    (path := tmp_path / "mine.csv").write_text(f"text,label\n{text},PASS\n")
+    output, reading = Folder(str(tmp_path / "out")), ([str(path)], ["text"], ["label"])
+    given = read_sheet(output, *reading, 3000).files([])["_state/given.json"]
+    output.write_json("_state/given.json", given)
+    output.write("labels.csv", f"text,label\n{text},FAIL\n".encode())
+    assert [entry.passes for entry in read_sheet(output, *reading, 1500).merge([])] == [False]
+
+
+def test_ones_beside_a_file_of_grades_are_refused(tmp_path):
+    (tmp_path / "high.csv").write_text("text,label\na,4\nb,3\n")
+    (tmp_path / "low.csv").write_text("text,label\nc,1\nd,0\n")
+    with pytest.raises(EdusieveError, match=r"low\.csv has only the labels 0 and 1"):
+        read_sheet(Folder(str(tmp_path / "out")), [str(tmp_path)], ["text"], ["label"], 1500)
