@@ -99,7 +99,9 @@ def quote(
     Only this run's new files are read. Earlier pairs fill up, while their files are held.
     """
     held = ledger.having(Status.ACCEPTED, Status.TAKEN)
-    files = {entry.url: entry for entry in sorted(held, key=lambda entry: entry.listed)}
+    # A match names its files by their paths, at which the output may hold an earlier file too.
+    versions = Counter(entry.url for entry in held)
+    files = {entry.url: entry for entry in held if versions[entry.url] == 1}
     pairs: list[dict[str, Any]] = []
     for match in sorted(matches, key=itemgetter(*_EXAMPLE_ORDER))[:_PAIRS]:
         if not {match["file"], match["matched_file"]} <= files.keys():

@@ -113,3 +113,14 @@ def test_wrong_options_are_refused(space, flags, capsys):
     put(space, "a.parquet", [A])
     assert space.run(*flags) == 2
     assert "near" in capsys.readouterr().err and not space.output.exists()
+
+
+@pytest.mark.parametrize("more", [[], [page("d", 100), page("e", 100)]])
+def test_no_pair_is_quoted_from_another_file_at_the_same_path(space, more):
+    put(space, "a.parquet", [page("f", 100), A, B])
+    assert space.run(*EXACT) == 0
+    put(space, "a.parquet", [C, *more])
+    put(space, "b.parquet", [B, page("g", 100), page("h", 100)])
+    assert space.run(*EXACT, "--on-conflict=add") == 0
+    assert matches(space) == {"b0": "a2"}
+    assert space.manifest()["duplicates"]["pairs"] == []
