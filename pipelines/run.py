@@ -75,9 +75,11 @@ def _why_it_ends(before: Step, step: Step) -> str | None:
     """Set if `before` has ended well, and yet leaves `step` nothing to go on with."""
     from edusieve.transforms.inputs.storage import Folder, canonical
     from edusieve.transforms.outputs.status import status_of
+    from edusieve.transforms.state.upstream import state_of
 
-    has_shards = bool(Folder(canonical(before.output)).sizes("data"))
-    is_complete = (status_of(before.output) or {}).get("complete")
+    state = state_of(Folder(canonical(before.output)))  # Its manifest tells, without its ledger.
+    has_shards = state and state.shards
+    is_complete = state and not state.unfinished
     if not is_complete and (step.name == "export" or not has_shards):
         return "is not complete, for --limit, --part or --score-only"
     if not (has_shards or status_of(step.output)):

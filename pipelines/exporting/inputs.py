@@ -12,6 +12,7 @@ from typing import Any
 
 from edusieve.models.errors import EdusieveError
 from edusieve.pipelines.running.options import LaunchOptions
+from edusieve.transforms.engine.batch import BLOCKED
 from edusieve.transforms.engine.recipe import flag
 from edusieve.transforms.inputs import listing, storage
 from edusieve.transforms.inputs.finding.walking import fixed_part
@@ -137,5 +138,5 @@ def _step(output: Output) -> Iterator[dict[str, Any]]:
         "options": shlex.join(words),
         "models": models,
         "pages": manifest["pages"],
-        "blocked": manifest["pages"]["dropped"].get("blocked_site"),
+        "blocked": manifest["pages"]["dropped"].get(BLOCKED),
     }

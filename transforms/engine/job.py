@@ -27,7 +27,8 @@ _WHOLE_FILES = {
 }
 # The statistics count other things under these names.
 _RESERVED = (*_WHOLE_FILES, "kept", "read", "tokens_kept", "scored", "micro_score")
-_IDENTIFYING = ("text", "id", "dump", "url")
+# The engine reads these from the input, so no stage may add one.
+_INPUT_COLUMNS = ("text", "id", "dump", "url")
 
 
 class Report(ABC):
@@ -76,7 +77,7 @@ class Job:
     def __post_init__(self) -> None:
         reasons = [*_RESERVED, *(reason for stage in self.stages for reason in stage.reasons)]
         columns = [column.casefold() for stage in self.stages for column in stage.columns]
-        for kind, names in (("reason", reasons), ("column", [*columns, *_IDENTIFYING])):
+        for kind, names in (("reason", reasons), ("column", [*columns, *_INPUT_COLUMNS])):
             if taken := [name for name, count in Counter(names).items() if count > 1]:
                 raise EdusieveError(
                     f"A stage's {kind} `{taken[0]}` is taken. Give it another name."

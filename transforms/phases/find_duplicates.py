@@ -95,9 +95,6 @@ class _Match(Phase):
         self.name = step.__name__
         self._stage, self._step = stage, step
 
-    def is_due(self, ledger: Ledger) -> bool:
-        return False
-
     def plan(self, ledger: Ledger) -> range:
         plan = self._matching_plan()
         return range(len(plan.parts) if plan else 0)

@@ -14,10 +14,9 @@ class IdentifyFiles(Phase):
 
     def commit(self, ledger: Ledger, results: list[None]) -> None:
         held = ledger.having(Status.ACCEPTED) if self.job.running.has_older_texts else []
-        gone = [entry for entry in held if not entry.listed and ledger.finished(entry)]
-        gone = [
-            entry for entry in gone if formats.is_raw(entry.file)
-        ]  # Others' columns may differ.
+        # Only a WARC file: any other may have the same pages, and other values in its columns.
+        warcs = [entry for entry in held if formats.is_raw(entry.file)]
+        gone = [entry for entry in warcs if not entry.listed and ledger.finished(entry)]
         reconcile(ledger, self.job.running.on_conflict)
         for old in gone:  # A WARC file that was only touched or moved keeps the texts that it gave.
             new = ledger.entries.get(ledger.entries[old.id].original or "")

@@ -86,9 +86,7 @@ class ProcessChunks(FilePhase):
         with Processor(self.job, self.stages_for(task), task, self._pass) as processor:
             for chunk, saved in processor.process(report):
                 facts = Facts()
-                if formats.is_raw(
-                    entry.file
-                ):  # It was not inspected, so this is how it is counted.
+                if formats.is_raw(entry.file):  # It was not inspected, so it is counted here.
                     dumps |= set(saved.notes["dumps"])
                     facts["rows"] = chunk.start + len(saved.page_hash)
                     if not entry.file.is_named:  # Or else its folder is its crawl's.

@@ -24,9 +24,8 @@ _INSTALLED = (
 _AUTOMATIC = {"__module__", "__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl"}
 _AUTOMATIC |= {"__dataclass_fields__", "__dataclass_params__", "__slotnames__"}
 _PLAIN = {str, bytes, int, float, bool, type(None)}
-_read: dict[
-    str, tuple[Path, bytes]
-] = {}  # the modules that stages import, as this process saw them
+# The modules that stages import, as this process first saw them.
+_read: dict[str, tuple[Path, bytes]] = {}
 
 
 def is_users_file(path: str) -> bool:

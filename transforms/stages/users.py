@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from edusieve.models.errors import EdusieveError, RuleError
-from edusieve.transforms.engine.batch import INTERNAL, Pages
+from edusieve.transforms.engine.batch import BLOCKED, INTERNAL, Pages
 from edusieve.transforms.engine.stage import Stage
 from edusieve.transforms.engine.statistics import page_name
 from edusieve.transforms.inputs.formats import warc
@@ -24,7 +24,7 @@ from edusieve.transforms.state.entries import Entry
 PageFunction = Callable[[dict[str, Any]], bool | str]
 Given = str | PageFunction | Stage  # A string is FILE:FUNCTION.
 # Pages with these reasons are written or counted apart, also in a run without their stages.
-_BUILT_IN = {"blocked_site", "contaminated", "below_threshold", "failed_keep", "below_top"}
+_BUILT_IN = {BLOCKED, "contaminated", "below_threshold", "failed_keep", "below_top"}
 
 
 def user_stages(given: Sequence[Given], *, changes_text: bool) -> list["UserStage"]:
